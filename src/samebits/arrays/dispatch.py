@@ -1,0 +1,40 @@
+"""Sends an operation to the adapter of its arrays' library."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy import ndarray
+
+from samebits.arrays import numpy as numpy_adapter
+from samebits.arrays.host import REMEMBERED_CALLS, HostCall
+from samebits.operations.operation import Operation
+
+# Calls on plain NumPy arrays with checked parameters, which need no second look.
+_seen: dict[tuple[Any, ...], HostCall] = {}
+
+
+def execute(
+    operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
+) -> list[Any]:
+    """Every result of the operation. `out` takes the first."""
+    first, last = tensors[0], tensors[-1]
+    if type(first) is ndarray and type(last) is ndarray and out is None:
+        key: tuple[Any, ...] = (operation, first.dtype, first.shape, first.strides)
+        if len(tensors) > 1:
+            key += (last.dtype, last.shape, last.strides)
+        call = _seen.get(key) or _first_sight(key, operation, tensors, parameters)
+        if call:
+            return numpy_adapter.run(call, (*tensors, *parameters))
+    return numpy_adapter.execute(operation, tensors, parameters, out)
+
+
+def _first_sight(
+    key: tuple[Any, ...], operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any]
+) -> HostCall | None:
+    held = any(form.signature is None for form in operation.forms)
+    if held or not all(tensor.dtype.isnative for tensor in tensors):
+        return None
+    if len(_seen) >= REMEMBERED_CALLS:
+        _seen.clear()
+    call = _seen[key] = numpy_adapter.prepare(operation, tensors, parameters)
+    return call

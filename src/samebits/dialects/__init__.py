@@ -1,0 +1,1 @@
+"""One file per runtime, holding its arithmetic and nothing else."""

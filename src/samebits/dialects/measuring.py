@@ -1,0 +1,88 @@
+"""The rules by which PyTorch and ExecuTorch choose a scale and a zero point for a range."""
+
+from samebits.dialects.common import as_zero_point, with_zero
+from samebits.formula import (
+    AffineGrid,
+    Grid,
+    Value,
+    clamp,
+    equal,
+    f32,
+    f64,
+    is_finite,
+    maximum,
+    rint,
+    where,
+)
+
+EPSILON = 2.0**-23
+SMALLEST_SCALE = 6.1e-5  # FBGEMM keeps the scale a normal float16
+
+
+def observer_rule(low: Value, high: Value, grid: Grid, eps: float = EPSILON) -> AffineGrid:
+    """PyTorch's min-max observers, in float32."""
+    codes = grid.codes
+    low, high = with_zero(f32(low), f32(high))
+    if grid.symmetric:
+        scale = maximum(maximum(-low, high) / (codes.steps / 2), eps)
+        # The middle of uint8 is 128, but that of any other unsigned range is rounded down.
+        middle = 128 if (codes.min, codes.max) == (0, 255) else (codes.min + codes.max) // 2
+        zero_point = f64(0 if codes.min < 0 else middle)
+    else:
+        scale = maximum((high - low) / codes.steps, eps)
+        zero_point = codes.min - f64(rint(low / scale))
+    return grid.affine(scale, as_zero_point(zero_point, codes))
+
+
+def fbgemm_rule(low: Value, high: Value, grid: Grid) -> AffineGrid:
+    """PyTorch's fused observer."""
+    codes = grid.codes
+    low, high, centred = _fbgemm_range(low, high, grid)
+    scale = f32((f64(high) - f64(low)) / codes.steps)
+    low, high, wide_scale = _with_usable_scale(low, high, f64(scale), grid)
+    below, above = f64(low) / wide_scale, f64(high) / wide_scale
+    from_low = abs(codes.min) + abs(below) < abs(codes.max) + abs(above)
+    zero_point = where(from_low, codes.min - below, codes.max - above)
+    zero_point = where(centred, (codes.min + codes.max) / 2, zero_point)
+    return grid.affine(f32(wide_scale), as_zero_point(rint(zero_point), codes))
+
+
+def executorch_rule(low: Value, high: Value, grid: Grid) -> AffineGrid:
+    """ExecuTorch's choose_qparams. It has no symmetric form, so that one is the observers'."""
+    if grid.symmetric:
+        return observer_rule(low, high, grid)
+    codes = grid.codes
+    low, high = with_zero(f32(low), f32(high))
+    low, high, scale = _with_usable_scale(low, high, (f64(high) - f64(low)) / codes.steps, grid)
+    below, above = f64(low) / scale, f64(high) / scale
+    from_low = abs(codes.min) - abs(below) < abs(codes.max) - abs(above)
+    zero_point = clamp(where(from_low, codes.min - below, codes.max - above), codes.min, codes.max)
+    return grid.affine(scale, as_zero_point(rint(f32(zero_point)), codes))
+
+
+def _fbgemm_range(low: Value, high: Value, grid: Grid) -> tuple[Value, Value, Value]:
+    """The range to cover, and where it was made symmetric: data on one side of zero is not."""
+    low, high = with_zero(f32(low), f32(high))
+    centred = (low < 0) & (high > 0) & grid.symmetric
+    if not grid.symmetric:
+        return low, high, centred
+    half = grid.codes.steps // 2
+    step = maximum(abs(low / (half + 1)), abs(high / half))
+    return where(centred, step * -(half + 1), low), where(centred, step * half, high), centred
+
+
+def _with_usable_scale(
+    low: Value, high: Value, scale: Value, grid: Grid
+) -> tuple[Value, Value, Value]:
+    """Replace a vanishing scale, and stretch the range to suit a small one."""
+    scale = where(is_finite(1 / f32(scale)), scale, 0.1)
+    smallest = f32(SMALLEST_SCALE)
+    small = scale < f64(smallest)
+    span, gain = smallest * grid.codes.steps, smallest / f32(scale)
+    stretched_low = where(equal(low, 0), low, where(equal(high, 0), -span, low * gain))
+    stretched_high = where(equal(low, 0), span, high * gain)
+    return (
+        where(small, stretched_low, low),
+        where(small, stretched_high, high),
+        where(small, f64(smallest), scale),
+    )

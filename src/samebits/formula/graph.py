@@ -1,0 +1,76 @@
+"""A traced formula: its results, and the steps that lead to them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from samebits.formula.primitives import REDUCTIONS
+from samebits.formula.value import Level, Value, node
+
+
+@dataclass(frozen=True)
+class Graph:
+    outputs: tuple[Value, ...]
+    checks: tuple[Value, ...] = ()  # conditions on the parameters that must hold in every group
+
+    @cached_property
+    def steps(self) -> tuple[Value, ...]:
+        return steps_to(self.outputs + self.checks)
+
+    @cached_property
+    def inputs(self) -> tuple[Value, ...]:
+        return tuple(value for value in self.steps if value.op == "input")
+
+    @cached_property
+    def reductions(self) -> tuple[Value, ...]:
+        return tuple(value for value in self.steps if value.op in REDUCTIONS)
+
+    @cached_property
+    def has_groups(self) -> bool:
+        return any(value.level == Level.GROUP for value in self.steps)
+
+    @cached_property
+    def has_totals(self) -> bool:
+        return any(value.op == "total" for value in self.reductions)
+
+
+def steps_to(
+    results: Iterable[Value], stop: Callable[[Value], bool] = lambda value: False
+) -> tuple[Value, ...]:
+    """Every step behind `results`, operands first, looking no further back than a `stop`."""
+    found: dict[Value, None] = {}
+
+    def visit(value: Value) -> None:
+        if value not in found:
+            for arg in () if stop(value) else value.args:
+                visit(arg)
+            found[value] = None
+
+    for result in results:
+        visit(result)
+    return tuple(found)
+
+
+def hoisted(results: Iterable[Value]) -> tuple[Value, ...]:
+    """The per-group values that the per-element steps behind `results` read."""
+    steps = steps_to(results, stop=lambda value: value.level < Level.ELEMENT)
+    return tuple(value for value in steps if value.level == Level.GROUP)
+
+
+@cache
+def passes_before(value: Value) -> int:
+    """How many times the elements must be read before `value` is known."""
+    return max(map(passes_before, value.args), default=0) + (value.op in REDUCTIONS)
+
+
+def substitute(results: Iterable[Value], changes: Mapping[Value, Value]) -> tuple[Value, ...]:
+    """`results`, rebuilt with some steps replaced."""
+    results = tuple(results)
+    rebuilt = dict(changes)
+    for value in steps_to(results, stop=changes.__contains__):
+        if value not in rebuilt:
+            args = (rebuilt[arg] for arg in value.args)
+            fixed = value.op in ("input", "repeat", *REDUCTIONS)
+            level = value.level if fixed else None
+            rebuilt[value] = node(value.op, value.type, *args, level=level, label=value.label)
+    return tuple(rebuilt[result] for result in results)

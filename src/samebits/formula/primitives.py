@@ -1,0 +1,173 @@
+"""What formulas are written with, beyond the operators of `Value`.
+
+Floats round to nearest, ties to even, and keep denormals. Integers wrap.
+"""
+
+import numpy as np
+
+from samebits.formula.types import BOOL, F16, F32, F64, FLOATS, HALVES, I32, I64, Int, Type
+from samebits.formula.value import Level, Operand, Value, alike, constant, node, step
+
+
+def cast(value: Operand, type: Type) -> Value:
+    """Convert. A float becomes an integer by truncating and saturating, and NaN becomes 0.
+
+    The 16-bit floats are reached by way of float32, as in every runtime.
+    """
+    if not isinstance(value, Value):
+        return constant(value, type)
+    if value.type == type:
+        return value
+    if type == BOOL:
+        return ~equal(value, 0)
+    if value.type == BOOL:
+        return where(value, constant(1, type), 0)
+    if (value.type in HALVES or type in HALVES) and F32 not in (value.type, type):
+        return cast(f32(value), type)
+    if value.type in FLOATS and type not in FLOATS:
+        return saturate(where(is_nan(value), 0, value), Int.of(type))
+    return node("cast", type, value)
+
+
+def f16(value: Operand) -> Value:
+    return cast(value, F16)
+
+
+def f32(value: Operand) -> Value:
+    return cast(value, F32)
+
+
+def f64(value: Operand) -> Value:
+    return cast(value, F64)
+
+
+def i32(value: Operand) -> Value:
+    return cast(value, I32)
+
+
+def i64(value: Operand) -> Value:
+    return cast(value, I64)
+
+
+def widen(value: Value) -> Value:
+    """float64 stays as it is; the other floats become float32."""
+    return value if value.type == F64 else f32(value)
+
+
+def bitcast(value: Value, type: Type) -> Value:
+    if value.type.itemsize != type.itemsize or BOOL in (value.type, type):
+        raise TypeError(f"bitcast needs number types of one size, not {value.type} and {type}.")
+    return node("bitcast", type, value)
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Value:
+    """a * b + c in float32, rounded once. No other product is ever fused with a sum."""
+    return step("fma", a, b, c, takes=(F32,))
+
+
+def rint(value: Value) -> Value:
+    """The nearest integer; ties go to even."""
+    return step("rint", value, takes=(F32, F64))
+
+
+def round_away(value: Value) -> Value:
+    """The nearest integer; ties go away from zero, as with C's round."""
+    return step("round_away", value, takes=(F32, F64))
+
+
+def floor(value: Value) -> Value:
+    return step("floor", value, takes=(F32, F64))
+
+
+def trunc(value: Value) -> Value:
+    return step("trunc", value, takes=(F32, F64))
+
+
+def copysign(magnitude: Operand, sign: Operand) -> Value:
+    return step("copysign", magnitude, sign, takes=(F32, F64))
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    """a if a < b, else b. So NaN on either side, or zeros of both signs, give b."""
+    return step("min", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    """a if a > b, else b. So NaN on either side, or zeros of both signs, give b."""
+    return step("max", a, b)
+
+
+def clamp(value: Operand, low: Operand, high: Operand) -> Value:
+    """NaN gives `low`."""
+    return minimum(maximum(value, low), high)
+
+
+def equal(a: Operand, b: Operand) -> Value:
+    return step("eq", a, b, gives=BOOL)
+
+
+def is_nan(value: Value) -> Value:
+    return ~equal(value, value)
+
+
+def is_finite(value: Value) -> Value:
+    return abs(value) < np.inf
+
+
+def where(condition: Value, a: Operand, b: Operand) -> Value:
+    if not isinstance(condition, Value) or condition.type != BOOL:
+        raise TypeError("where needs a comparison first. For ==, write equal(a, b).")
+    chosen, other = alike(a, b)
+    return node("where", chosen.type, condition, chosen, other)
+
+
+def flush(value: Value) -> Value:
+    """A denormal becomes the zero of its sign."""
+    return step("flush", value, takes=(F32, F64))
+
+
+def saturate(value: Value, codes: Int) -> Value:
+    """Clamp to the codes, truncate, and convert to their storage. NaN gives the lowest."""
+    if value.type not in FLOATS:
+        own = Int.of(value.type)
+        low, high = (min(max(end, own.min), own.max) for end in (codes.min, codes.max))
+        return cast(clamp(value, low, high), codes.storage)
+    # float32 cannot hold 2^31 - 1, so clamp to the floats just inside and mend the ends after.
+    low, high = _inward(codes.min, value.type, np.inf), _inward(codes.max, value.type, -np.inf)
+    fits_int32 = -(2**31) <= codes.min and codes.max < 2**31
+    whole = node("to_integer", I32 if fits_int32 else codes.storage, clamp(value, low, high))
+    if low != codes.min:
+        whole = where(value >= low, whole, codes.min)
+    if high != codes.max:
+        whole = where(value > high, codes.max, whole)
+    return cast(whole, codes.storage)
+
+
+def _inward(end: int, type: Type, direction: float) -> int:
+    nearest = type.type(end)
+    outside = int(nearest) < end if direction > 0 else int(nearest) > end
+    return int(np.nextafter(nearest, type.type(direction)) if outside else nearest)
+
+
+def lowest(value: Value) -> Value:
+    """The least of each channel or block, skipping NaN: +inf if nothing is left."""
+    return node("lowest", value.type, value, level=Level.GROUP)
+
+
+def highest(value: Value) -> Value:
+    """The greatest of each channel or block, skipping NaN: -inf if nothing is left."""
+    return node("highest", value.type, value, level=Level.GROUP)
+
+
+def total(value: Value) -> Value:
+    """The float64 sum of each channel or block, in one order on every target."""
+    return node("total", F64, f64(value), level=Level.GROUP)
+
+
+def repeat(value: Value, level: Level) -> Value:
+    """The same number, once for each group or element."""
+    return value if value.level == level else node("repeat", value.type, value, level=level)
+
+
+# Each reduction's result for no elements.
+REDUCTIONS = {"lowest": np.inf, "highest": -np.inf, "total": 0.0}

@@ -1,0 +1,1 @@
+"""Ways to run a graph. Nothing here knows a dialect."""

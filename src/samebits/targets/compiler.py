@@ -1,0 +1,36 @@
+"""LLVM, as every target uses it."""
+
+import os
+import threading
+
+import llvmlite.binding as llvm
+
+# One compilation at a time, and none half done in the child of a fork.
+LOCK = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
+
+
+def machine(triple: str, cpu: str, features: str = "", *, jit: bool = False) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    model = "jitdefault" if jit else "default"
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, opt=2, codemodel=model, jit=jit)
+
+
+def optimised(source: str, target: llvm.TargetMachine) -> llvm.ModuleRef:
+    """The loops are already vectors, so only the passes that tidy up are worth their time."""
+    module = llvm.parse_assembly(source)
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    passes = llvm.ModulePassManager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.PassBuilder(target, llvm.PipelineTuningOptions()))
+    return module

@@ -1,0 +1,1 @@
+"""Vector code for the host, on all its cores."""

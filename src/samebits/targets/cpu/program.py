@@ -1,0 +1,80 @@
+"""A problem, compiled for the CPU."""
+
+from array import array
+from itertools import accumulate
+
+from samebits.formula.value import Level
+from samebits.targets import compiler
+from samebits.targets.cpu.isa import Isa
+from samebits.targets.cpu.jit import jit
+from samebits.targets.cpu.kernel import KernelSpec, can_shift_lanes, kernel_ir
+from samebits.targets.cpu.strided import walk_record
+from samebits.targets.problem import Problem, is_mask
+from samebits.targets.schedule import Stage, schedule
+from samebits.targets.tiles import geometry
+
+ELEMENTS_PER_THREAD = 16384  # fewer are done before another thread could start on them
+STREAM_FROM_BYTES = 24 << 20  # more than this, read and written, will not stay in cache
+
+
+class Program:
+    """Run it as `launch(address, threads, *operands, *results)`, which gives the failed checks.
+
+    With 0 threads our own pool is used. Any other count goes to OpenMP, if that was adopted.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        plan = schedule(problem)
+        self._records: list[array[int]] = []
+        stages = [self._stage(stage) for stage in plan.stages]
+        offsets = list(accumulate((-(-size // 64) * 64 for size in plan.scratch), initial=0))
+        numbers = sum(1 << i for i, spec in enumerate(problem.specs) if spec.strides is None)
+        arrays = len(problem.specs) + len(problem.results)
+        is_long = problem.layout.size >= 2 * ELEMENTS_PER_THREAD
+        header = [len(stages), arrays, numbers, len(plan.scratch), offsets.pop(), is_long]
+        self.address = self._record([*header, *stages, *offsets])
+        self.launch = jit().launch
+
+    def _stage(self, stage: Stage) -> int:
+        tiling = stage.tiling
+        size = max(tiling.slabs * tiling.extent, 1)
+        least_tiles = max(-(-ELEMENTS_PER_THREAD * tiling.tiles // size), 1)
+        words = [jit().kernel(_kernel_spec(stage)), tiling.tiles, least_tiles, stage.first_check]
+        words += geometry(tiling)
+        for buffer, walk in stage.places:
+            words += [buffer, self._record(walk_record(walk)) if walk else 0]
+        return self._record(words)
+
+    def _record(self, words: list[int]) -> int:
+        self._records.append(array("q", words))
+        return self._records[-1].buffer_info()[0]
+
+
+def _kernel_spec(stage: Stage) -> KernelSpec:
+    strided = tuple(place.walk is not None for place in stage.places)
+    return KernelSpec(stage.graph, stage.tiling.by_column, strided, _streams(stage))
+
+
+def _streams(stage: Stage) -> bool:
+    graph, tiling = stage.graph, stage.tiling
+    moved = [v for v in graph.inputs + graph.outputs if v.level == Level.ELEMENT and not is_mask(v)]
+    size = tiling.slabs * tiling.extent * sum(value.type.itemsize for value in moved)
+    if size < STREAM_FROM_BYTES or not graph.outputs or graph.outputs[0] not in moved:
+        return False
+    if stage.places[len(graph.inputs)].walk:
+        return False
+    # Only whole cache lines gain, and a short row that starts within one has few of them.
+    one_row = tiling.slabs * tiling.rows == 1
+    aligned = one_row or (tiling.length % 32 == 0 and tiling.extent % 32 == 0)
+    return aligned or (can_shift_lanes(graph) and tiling.length >= 512)
+
+
+def assembly(problem: Problem, isa: Isa) -> str:
+    """The problem's kernels, for reading."""
+    with compiler.LOCK:
+        machine = compiler.machine(isa.triple, isa.cpu, isa.features)
+        sources = (
+            kernel_ir(f"stage{index}", _kernel_spec(stage), isa)
+            for index, stage in enumerate(schedule(problem).stages)
+        )
+        return "\n".join(machine.emit_assembly(compiler.optimised(s, machine)) for s in sources)

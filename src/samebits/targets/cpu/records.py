@@ -1,0 +1,21 @@
+"""The tables of 64-bit words through which Python describes work to generated code."""
+
+from samebits.targets.ir import Reg
+from samebits.targets.tiles import GEOMETRY
+
+# Followed by a buffer's number and a walk record's address, for each input and output.
+STAGE = ("kernel", "tiles", "least_tiles", "first_check", *GEOMETRY)
+
+# Followed by each stage record's address, then each scratch buffer's offset.
+PROGRAM = ("stages", "arrays", "numbers", "scratch_buffers", "scratch_bytes", "is_long")
+
+MAX_BUFFERS = 256
+OUT_OF_MEMORY = -1
+
+
+def stage_field(record: Reg, name: str, type: str = "i64") -> Reg:
+    return record.word(STAGE.index(name), type)
+
+
+def program_field(record: Reg, name: str) -> Reg:
+    return record.word(PROGRAM.index(name))

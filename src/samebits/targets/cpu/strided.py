@@ -1,0 +1,62 @@
+"""Moves one row of an array with gaps to or from a dense buffer, so kernels see only dense rows."""
+
+from samebits.targets.ir import Function, Reg, Variable
+from samebits.targets.problem import Walk
+
+
+def walk_record(walk: Walk) -> list[int]:
+    """The number of axes, at least two, then each one's length and stride."""
+    axes = (*walk, (1, 0)) if len(walk) == 1 else walk
+    return [len(axes), *(number for axis in axes for number in axis)]
+
+
+def mover_name(itemsize: int, gathers: bool) -> str:
+    return f"{'gather' if gathers else 'scatter'}{itemsize}"
+
+
+def mover(itemsize: int, gathers: bool) -> Function:
+    """(walk record, array, first element, count, buffer) -> where the dense row is."""
+    name = mover_name(itemsize, gathers)
+    code = Function(name, "ptr", "ptr", "ptr", "i64", "i64", "ptr", prefix="internal")
+    walk, array, first, count, buffer = code.args
+    length, stride, lines, line_stride = (walk.word(index) for index in range(1, 5))
+    item = f"i{8 * itemsize}"
+    done = Variable(code.literal(0))
+
+    # Coordinates cost divisions, so they are worked out once for each plane of two axes.
+    with code.loop() as leave_if:
+        leave_if(done.get() >= count)
+        position = first + done.get()
+        column, overall_line = Variable(position % length), position // length
+        plane = _plane(walk, array, overall_line // lines)
+        line = Variable(overall_line % lines)
+        with code.loop() as next_plane_if:
+            next_plane_if((line.get() >= lines) | (done.get() >= count))
+            sparse = plane.at(line.get() * line_stride + column.get() * stride)
+            dense = buffer.at(done.get(), item)
+            taken = (length - column.get()).at_most(count - done.get())
+            if gathers:
+                with code.when(stride.equals(itemsize) & taken.equals(count)):
+                    code.finish(sparse)
+            for adjacent in code.branches(stride.equals(itemsize) & (taken >= 8)):
+                if adjacent:
+                    ends = (dense, sparse) if gathers else (sparse, dense)
+                    code.call("void", "llvm.memcpy.p0.p0.i64", *ends, taken * itemsize, "i1 0")
+                    continue
+                with code.range(0, taken) as index:
+                    near, far = dense.at(index, item), sparse.at(index * stride)
+                    (near if gathers else far).store((far if gathers else near).load(item))
+            done.set(done.get() + taken)
+            line.set(line.get() + 1)
+            column.set(code.literal(0))
+    code.finish(buffer)
+    return code
+
+
+def _plane(walk: Reg, array: Reg, number: Reg) -> Reg:
+    address, rest = Variable(array), Variable(number)
+    with walk.code.range(2, walk.word(0)) as axis:
+        length, stride = walk.word(axis * 2 + 1), walk.word(axis * 2 + 2)
+        address.set(address.get().at(rest.get() % length * stride))
+        rest.set(rest.get() // length)
+    return address.get()

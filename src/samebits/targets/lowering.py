@@ -1,0 +1,174 @@
+"""Each step as LLVM instructions, on any number of lanes. Shared by the CPU and the GPU.
+
+No instruction carries a fast-math flag, so LLVM may neither fuse nor reorder.
+"""
+
+import struct
+from collections.abc import Callable, Mapping
+
+from samebits.formula.primitives import REDUCTIONS
+from samebits.formula.types import BOOL, F16, F32, F64, Type
+from samebits.formula.value import Value, constant
+from samebits.targets.expansions import expand
+from samebits.targets.ir import Function, Reg
+
+# For floats, signed integers and unsigned integers.
+_ARITHMETIC = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "", ""),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shl": ("", "shl", "shl"),
+    "shr": ("", "ashr", "lshr"),
+}
+_COMPARISONS = {
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+}
+_INTRINSICS = {
+    "fma": "fma",
+    "abs": "fabs",
+    "copysign": "copysign",
+    "rint": "rint",
+    "floor": "floor",
+    "trunc": "trunc",
+}
+_COMBINATIONS = {"lowest": "min", "highest": "max", "total": "add"}
+
+
+def llvm_type(type: Type, lanes: int = 1) -> str:
+    """The 16-bit floats are only ever converted, so they travel as integers."""
+    scalar = {F32: "float", F64: "double", BOOL: "i1"}.get(type, f"i{8 * type.itemsize}")
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+
+
+def _kind(type: Type) -> int:
+    return 0 if type in (F32, F64) else 1 if type.kind == "i" else 2
+
+
+def shuffle(vector: Reg, type: Type, lanes: range) -> Reg:
+    """Some of a vector's lanes."""
+    if len(lanes) == 1:
+        return vector.code.value(llvm_type(type), f"extractelement {vector}, i32 {lanes[0]}")
+    picks = ", ".join(f"i32 {lane}" for lane in lanes)
+    instruction = f"shufflevector {vector}, {vector.type} poison, <{len(lanes)} x i32> <{picks}>"
+    return vector.code.value(llvm_type(type, len(lanes)), instruction)
+
+
+def splat(scalar: Reg, lanes: int) -> Reg:
+    if lanes == 1:
+        return scalar
+    code, type = scalar.code, f"<{lanes} x {scalar.type}>"
+    first = code.value(type, f"insertelement {type} poison, {scalar}, i32 0")
+    return code.value(
+        type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer"
+    )
+
+
+def first_lanes(count: Reg, lanes: int) -> Reg:
+    """A mask of the first `count` lanes, where count <= lanes < 64."""
+    bits = (count.code.literal(1) << count) - 1
+    return bits.to("trunc", f"i{lanes}").to("bitcast", llvm_type(BOOL, lanes))
+
+
+class Lowering:
+    """Computes values at one place in a function, each of them once.
+
+    `scalars` are known from further out and are the same in every lane. `fetch` may supply any
+    other value, from memory; for those it returns None, the steps are emitted.
+    """
+
+    def __init__(
+        self,
+        code: Function,
+        lanes: int,
+        scalars: Mapping[Value, Reg],
+        fetch: Callable[[Value], Reg | None],
+        converts_float16: bool = True,
+    ) -> None:
+        self.code, self.lanes, self.scalars, self.fetch = code, lanes, scalars, fetch
+        self.converts_float16 = converts_float16
+        self.known: dict[Value, Reg] = {}
+
+    def __getitem__(self, value: Value) -> Reg:
+        if value not in self.known:
+            self.known[value] = self._compute(value)
+        return self.known[value]
+
+    def identity(self, reduction: Value) -> Reg:
+        return self[constant(REDUCTIONS[reduction.op], reduction.type)]
+
+    def combine(self, reduction: Value, term: Reg, so_far: Reg) -> Reg:
+        """A NaN term leaves a minimum or maximum as it was."""
+        return self.binary(_COMBINATIONS[reduction.op], reduction.type, term, so_far)
+
+    def fold_lanes(self, reduction: Value, vector: Reg, lanes: int) -> Reg:
+        while lanes > 1:
+            lanes //= 2
+            low, high = (shuffle(vector, reduction.type, range(s, s + lanes)) for s in (0, lanes))
+            vector = self.combine(reduction, high, low)
+        return vector
+
+    def binary(self, op: str, type: Type, a: Reg, b: Reg) -> Reg:
+        if op in _COMPARISONS:
+            lanes = int(a.type[1:].split()[0]) if a.type.startswith("<") else 1
+            return a.apply(_COMPARISONS[op][_kind(type)], b, llvm_type(BOOL, lanes))
+        if op in ("min", "max"):
+            return self.binary("lt", type, *((a, b) if op == "min" else (b, a))).choose(a, b)
+        if op in ("shl", "shr"):
+            b = b & self[constant(8 * type.itemsize - 1, type)]
+        return a.apply(_ARITHMETIC[op][_kind(type)], b)
+
+    def _compute(self, value: Value) -> Reg:
+        if value.op == "constant":
+            return self._literal(value)
+        if value in self.scalars:
+            return splat(self.scalars[value], self.lanes)
+        if fetched := self.fetch(value):
+            return fetched
+        expanded = expand(value, converts_float16=self.converts_float16)
+        if expanded is not value:
+            return self[expanded]
+
+        op, type = value.op, llvm_type(value.type, self.lanes)
+        args = [self[arg] for arg in value.args]
+        if op in _INTRINSICS:
+            return self.code.call(type, f"llvm.{_INTRINSICS[op]}", *args)
+        if op in ("cast", "to_integer"):
+            return self._convert(args[0], value.args[0].type, value.type)
+        if op in ("bitcast", "repeat"):
+            return args[0].to("bitcast", type)
+        if op == "neg":
+            return self.code.value(type, f"fneg {args[0]}")
+        if op == "where":
+            return args[0].choose(args[1], args[2])
+        return self.binary(op, value.args[0].type, *args)
+
+    def _convert(self, register: Reg, source: Type, target: Type) -> Reg:
+        type = llvm_type(target, self.lanes)
+        half = llvm_type(F32, self.lanes).replace("float", "half")
+        if source == F16:
+            return register.to("bitcast", half).to("fpext", type)
+        if target == F16:
+            return register.to("fptrunc", half).to("bitcast", type)
+        wider = target.itemsize > source.itemsize
+        if _kind(source) == _kind(target) == 0:
+            return register.to("fpext" if wider else "fptrunc", type)
+        if _kind(source) == 0:
+            return register.to("fptosi" if target.kind == "i" else "fptoui", type)
+        if _kind(target) == 0:
+            return register.to("sitofp" if source.kind == "i" else "uitofp", type)
+        return register.to(("sext" if source.kind == "i" else "zext") if wider else "trunc", type)
+
+    def _literal(self, value: Value) -> Reg:
+        if _kind(value.type) == 0:
+            text = f"0x{struct.pack('>d', value.number).hex()}"
+        else:
+            text = str(int.from_bytes(value.label, "little", signed=True))
+        if self.lanes > 1:
+            text = f"splat ({llvm_type(value.type)} {text})"
+        return self.code.literal(text, llvm_type(value.type, self.lanes))

@@ -1,0 +1,142 @@
+"""A graph together with the shapes and strides that it is to run on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import NamedTuple, TypeAlias
+
+from samebits.formula.graph import Graph
+from samebits.formula.types import BOOL, U8, Type
+from samebits.formula.value import Level, Value
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Spec(NamedTuple):
+    """An operand without its contents. Strides are in bytes, and None for a Python number."""
+
+    type: Type
+    shape: Shape
+    strides: Shape | None
+
+    @staticmethod
+    def dense(type: Type, shape: Shape, order: Shape | None = None) -> "Spec":
+        """Packed without gaps, with the axes of `order` running from slowest to fastest."""
+        strides, stride = [0] * len(shape), type.itemsize
+        for axis in reversed(order or range(len(shape))):
+            strides[axis] = stride
+            stride *= max(shape[axis], 1)
+        return Spec(type, shape, tuple(strides))
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.type.itemsize
+
+
+class Layout(NamedTuple):
+    """Elements in memory order, as (outer, channels, inner).
+
+    Without a block size each channel is a group. With one, each run of that many channels is, for
+    every outer and inner index.
+    """
+
+    outer: int
+    channels: int
+    inner: int
+    block_size: int | None = None
+
+    @property
+    def size(self) -> int:
+        return self.outer * self.channels * self.inner
+
+    @property
+    def groups(self) -> int:
+        if self.block_size is None:
+            return self.channels
+        return self.outer * -(-self.channels // self.block_size) * self.inner
+
+
+# An array with gaps, as (length, stride in bytes) pairs from the fastest axis to the slowest.
+Walk: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def is_mask(value: Value) -> bool:
+    """Conditions on elements are kept as one bit each, in memory order."""
+    return value.type == BOOL and value.level == Level.ELEMENT
+
+
+def memory_order(shape: Shape, strides: Shape) -> Shape:
+    """The axes from slowest to fastest. Those of length 1, or broadcast, keep their places."""
+    moving = [axis for axis, length in enumerate(shape) if length > 1 and strides[axis]]
+    ranked = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
+    return tuple(next(ranked) if axis in moving else axis for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class Problem:
+    graph: Graph
+    arguments: tuple[Value, ...]  # the graph's input for each operand, whether used or not
+    specs: tuple[Spec, ...]
+    shape: Shape
+    axis: int | None
+    block_size: int | None
+    group_shape: Shape
+    out: Spec | None = None  # the array that the first result goes into, if one was given
+
+    @cached_property
+    def order(self) -> Shape:
+        """The order in which the axes are visited: that of the last operand of full size."""
+        full = [
+            spec
+            for value, spec in zip(self.arguments, self.specs, strict=True)
+            if value.level == Level.ELEMENT and spec.shape == self.shape and not is_mask(value)
+        ]
+        lead = self.out or (full[-1] if full else None)
+        if lead is None or lead.strides is None:
+            return tuple(range(len(self.shape)))
+        return memory_order(self.shape, lead.strides)
+
+    @cached_property
+    def layout(self) -> Layout:
+        lengths = [self.shape[axis] for axis in self.order]
+        if not all(lengths):
+            return Layout(1, prod(self.group_shape), 0)
+        if self.axis is None:
+            return Layout(1, 1, prod(lengths))
+        at = self.order.index(self.axis)
+        return Layout(prod(lengths[:at]), lengths[at], prod(lengths[at + 1 :]), self.block_size)
+
+    @cached_property
+    def results(self) -> tuple[Spec, ...]:
+        dense = tuple(self._dense_result(value) for value in self.graph.outputs)
+        return dense if self.out is None else (self.out, *dense[1:])
+
+    def _dense_result(self, value: Value) -> Spec:
+        if is_mask(value):
+            return Spec.dense(U8, (-(-prod(self.shape) // 8),))
+        return Spec.dense(value.type, *self._frame(value))
+
+    def _frame(self, value: Value) -> tuple[Shape, Shape]:
+        """The shape that a value spans, and the order of its axes."""
+        if value.level == Level.ELEMENT:
+            return self.shape, self.order
+        rank = len(self.group_shape)
+        return self.group_shape, self.order if self.block_size else tuple(range(rank))
+
+    def walk(self, value: Value, spec: Spec) -> Walk | None:
+        """How to step through an operand in the order of the visit; None if it is dense."""
+        shape, order = self._frame(value)
+        if value.level == Level.UNIFORM or is_mask(value) or prod(shape) <= 1:
+            return None
+        own = zip(spec.shape, spec.strides or (), strict=True)
+        strides = [0] * (len(shape) - len(spec.shape)) + [step * (n > 1) for n, step in own]
+        walk: list[tuple[int, int]] = []
+        for axis in reversed(order):
+            if shape[axis] == 1:
+                continue
+            if walk and strides[axis] == prod(walk[-1]):
+                walk[-1] = (walk[-1][0] * shape[axis], walk[-1][1])
+            else:
+                walk.append((shape[axis], strides[axis]))
+        dense = len(walk) == 1 and walk[0][1] == spec.type.itemsize
+        return None if dense else tuple(walk)

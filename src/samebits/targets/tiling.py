@@ -1,0 +1,122 @@
+"""How a layout is cut into tiles.
+
+Every layout is seen as slabs of rows. Either each row has one set of parameters, or each column
+has. A tile is a rectangle of a slab. The tiles of a sum depend on the layout alone, and they fix
+its order on every target.
+"""
+
+from typing import NamedTuple
+
+from samebits.targets.problem import Layout
+
+# Element i of a row is added into lane i % LANES. Then the lanes are halved until one is left.
+LANES = 16
+SUM_LENGTH = 2048
+SUM_ROWS = 64
+
+MAX_TILE_ROWS = 256
+MAX_TILE_COLUMNS = 1024
+TILE_ELEMENTS = 4096  # stays in the first-level cache between measuring and quantizing
+CACHED_ROW = 1 << 15  # a row up to this long is measured and quantized by one thread
+SHORT_ROW = 24  # below this, vectors are better filled across channels
+
+
+class Tiling(NamedTuple):
+    by_column: bool
+    slabs: int
+    extent: int  # elements in a slab, whose last row may be short
+    rows: int
+    length: int
+    tile_rows: int
+    tile_length: int
+    own_groups: bool  # blocks: no group recurs in another tile
+    # By column, a row may hold several copies of (channels, inner); parameters are spread to match.
+    spread: Layout | None = None
+
+    @property
+    def bands(self) -> int:
+        return -(-self.rows // self.tile_rows)
+
+    @property
+    def strips(self) -> int:
+        return max(-(-self.length // self.tile_length), 1)
+
+    @property
+    def tiles(self) -> int:
+        return self.slabs * self.bands * self.strips
+
+    @property
+    def partials(self) -> Layout:
+        """What a reduction leaves: a value for each row, or each column, of each tile."""
+        if self.spread:
+            return self.spread._replace(outer=self.bands * self.spread.outer)
+        if self.by_column and self.own_groups:
+            return Layout(1, self.slabs * self.bands * self.length, 1)
+        if self.by_column:
+            return Layout(self.bands, self.length, 1)
+        if self.own_groups:
+            return Layout(1, self.slabs * self.rows, self.strips)
+        return Layout(self.slabs, self.rows, self.strips)
+
+    @property
+    def holds_whole_groups(self) -> bool:
+        return self.partials.size == self.partials.groups
+
+    @property
+    def rows_start_on_bytes(self) -> bool:
+        """Whether no byte of a bit mask is shared by two rows."""
+        rows_aligned = self.rows == 1 or self.length % 8 == 0
+        return rows_aligned and (self.slabs == 1 or self.extent % 8 == 0)
+
+
+def tile(layout: Layout, *, reduces: bool, longest_run: int | None = None) -> Tiling:
+    """`longest_run` bounds the length of a tile's rows. For a sum it must be SUM_LENGTH."""
+    outer, channels, inner, block_size = layout
+    if block_size is None:
+        if inner == 1 or (0 < inner < SHORT_ROW and outer >= 8):
+            return _channels_by_column(layout, reduces)
+        return _by_row(outer, channels * inner, channels, inner, False, reduces, longest_run)
+    block_size = min(block_size, channels)
+    if inner > 1:
+        width = min(inner, MAX_TILE_COLUMNS)
+        return Tiling(True, outer, channels * inner, channels, inner, block_size, width, True)
+    if channels % block_size == 0:
+        outer, channels = 1, outer * channels
+    blocks = -(-channels // block_size)
+    return _by_row(outer, channels, blocks, block_size, True, reduces, longest_run)
+
+
+def _by_row(
+    slabs: int,
+    extent: int,
+    rows: int,
+    length: int,
+    own_groups: bool,
+    reduces: bool,
+    longest_run: int | None,
+) -> Tiling:
+    if longest_run is None:
+        many_rows = slabs * rows >= 16
+        whole = reduces and length <= CACHED_ROW * (8 if many_rows else 1)
+        longest_run = length if whole else 2 * TILE_ELEMENTS
+    tile_length = max(min(length, longest_run), 1)
+    # Parameters are prepared a vector at a time, so short rows come in whole vectors of rows.
+    wanted = LANES if length <= SUM_LENGTH // 4 else 1
+    tile_rows = min(max(TILE_ELEMENTS // tile_length // wanted, 1) * wanted, MAX_TILE_ROWS)
+    if tile_length < length:
+        tile_rows = 1
+    return Tiling(False, slabs, extent, rows, length, tile_rows, tile_length, own_groups)
+
+
+def _channels_by_column(layout: Layout, reduces: bool) -> Tiling:
+    outer, channels, inner, _ = layout
+    period, copies = channels * inner, 1
+    if period < MAX_TILE_COLUMNS // 4 and layout.size >= TILE_ELEMENTS:
+        copies = max(min(MAX_TILE_COLUMNS // period, outer // 16), 1)
+        copies -= copies % LANES if copies > LANES else 0
+    length = period * copies
+    tile_length = max(min(length, MAX_TILE_COLUMNS), 1)
+    tile_rows = max(4 * TILE_ELEMENTS // tile_length, SUM_ROWS if reduces else 1)
+    spread = Layout(copies, channels, inner) if length > channels else None
+    rows = -(-outer // copies)
+    return Tiling(True, 1, layout.size, rows, length, tile_rows, tile_length, False, spread)
