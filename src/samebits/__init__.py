@@ -2,6 +2,7 @@
 
 from samebits.arrays.buffers import release_memory
 from samebits.dialects.registry import dialects
+from samebits.fixed_point import quantize_multiplier, rescale
 from samebits.formula import Int
 from samebits.ops import (
     add,
@@ -12,6 +13,7 @@ from samebits.ops import (
     quantize,
     requantize,
 )
+from samebits.packing import pack, unpack
 from samebits.params import Affine, Dynamic, Quantized, Range
 from samebits.targets.cpu.threads import get_num_threads, set_num_threads
 
@@ -28,8 +30,12 @@ __all__ = [
     "fake_quantize",
     "fake_quantize_grad",
     "get_num_threads",
+    "pack",
     "quantize",
+    "quantize_multiplier",
     "release_memory",
     "requantize",
+    "rescale",
     "set_num_threads",
+    "unpack",
 ]

@@ -5,9 +5,11 @@ Each returns arrays of its input's library, on the input's device, laid out like
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from samebits.arrays.dispatch import execute
+from samebits.arrays.libraries import framework_of
 from samebits.dialects.registry import REGISTRY, find
 from samebits.formula import AffineGrid
 from samebits.formula.types import float_type
@@ -73,6 +75,17 @@ def fake_quantize_grad(
     return (dx, sums[0], sums[1]) if sums else (dx, None, None)
 
 
+def straight_through(x: Any, params: Dynamic, mask_by: Callable[[], Range], dialect: str) -> Any:
+    """`fake_quantize` on one grid, with the gradient that it would have on another."""
+    if framework_of(x) not in ("torch", "jax", "tensorflow"):
+        return fake_quantize(x, params, dialect)
+    bounds = mask_by()
+    operation = _operation("fake_quantize", dialect, params)
+    return execute(operation._replace(forms=(params._form, bounds._form)), (x,), bounds._operands)[
+        0
+    ]
+
+
 def calibrate(x: Any, dynamic: Dynamic, dialect: str) -> Affine | Range:
     """The grid that the dialect measures for `x`."""
     if not isinstance(dynamic, Dynamic):
@@ -97,7 +110,7 @@ def add(
     operands = a_params._operands + b_params._operands + params._operands
     if clamp is not None:
         operands += _clamp("add", clamp, params)
-    operation = _new(Operation, ("add", dialect, forms, "" if clamp is None else "clamp"))
+    operation = _new(Operation, ("add", dialect, forms, "", None))
     return _new(Quantized, (execute(operation, (a_codes, b_codes), operands, out)[0], params))
 
 
@@ -115,8 +128,7 @@ def requantize(
     operands = source._operands + params._operands
     if clamp is not None:
         operands += _clamp("requantize", clamp, params)
-    option = "" if clamp is None else "clamp"
-    operation = _new(Operation, ("requantize", dialect, (source._form, params._form), option))
+    operation = _new(Operation, ("requantize", dialect, (source._form, params._form), "", None))
     return _new(Quantized, (execute(operation, (codes,), operands, out)[0], params))
 
 
@@ -127,7 +139,7 @@ def _operation(name: str, dialect: str, params: Params, option: str = "") -> Ope
         )
     if type(dialect) is not str:
         find(dialect)
-    return _new(Operation, (name, dialect, (params._form,), option))
+    return _new(Operation, (name, dialect, (params._form,), option, None))
 
 
 def _measured(dynamic: Params, dialect: str, first: Any, second: Any) -> Affine | Range:

@@ -99,9 +99,9 @@ class Affine(Params):
         block_size: int | None = None,
     ) -> None:
         if type(scale) is not float:
-            scale = _operand(scale, "Affine: scale", real=True)
-        if type(zero_point) is not int or zero_point >= 2**63:
-            zero_point = _operand(zero_point, "Affine: zero_point", real=False)
+            scale = operand_argument(scale, "Affine: scale", real=True)
+        if type(zero_point) is not int or abs(zero_point) >= 2**63:
+            zero_point = operand_argument(zero_point, "Affine: zero_point", real=False)
         self._operands = (scale, zero_point)
         self._form = form = _form(
             "affine", dtype, axis, block_size, False, _signature(scale, zero_point)
@@ -143,8 +143,8 @@ class Range(Params):
         axis: int | None = None,
         block_size: int | None = None,
     ) -> None:
-        low = min if type(min) is float else _operand(min, "Range: min", real=True)
-        high = max if type(max) is float else _operand(max, "Range: max", real=True)
+        low = min if type(min) is float else operand_argument(min, "Range: min", real=True)
+        high = max if type(max) is float else operand_argument(max, "Range: max", real=True)
         self._operands = (low, high)
         self._form = form = _form("range", dtype, axis, block_size, False, _signature(low, high))
         for name, value in (("min", low), ("max", high)):
@@ -203,9 +203,21 @@ class Quantized(NamedTuple):
     params: Affine | Range
 
 
-def _operand(value: Any, name: str, *, real: bool) -> Any:
+def code_range(low: int, high: int, name: str) -> Int:
+    """`Int(low, high)`, remembered, with errors that name the caller's arguments."""
+    try:
+        return _remembered_codes(low, high)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name}: {str(error).removeprefix('Int: ')}") from None
+
+
+_remembered_codes = lru_cache(maxsize=256, typed=True)(Int)
+
+
+def operand_argument(value: Any, name: str, *, real: bool) -> Any:
     """A Python number, a private NumPy array, or a framework's array as it is."""
-    if type(value) is float or framework_of(value):
+    small_integer = type(value) is int and not real and abs(value) < 2**63
+    if type(value) is float or small_integer or framework_of(value):
         return value
     if type(value) is int and real:
         return float(value) if abs(value) < 2**1023 else np.inf
@@ -216,7 +228,7 @@ def _operand(value: Any, name: str, *, real: bool) -> Any:
 
 
 def _ends(operand: Any) -> tuple[Any, ...]:
-    """The least and greatest value, or NaN. A framework's values are checked where they are used."""
+    """The least and greatest value, or NaN. A framework's are checked where they are used."""
     if type(operand) is float or type(operand) is int:
         return (operand,)
     if type(operand) is not np.ndarray or not operand.size:
@@ -271,15 +283,16 @@ def _new_form(
         codes = Int.of(dtype)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{owner}: {error}") from None
-    axis, block_size = _index(axis, f"{owner}: axis"), _index(block_size, f"{owner}: block_size")
+    axis, block_size = (
+        index_argument(axis, f"{owner}: axis"),
+        index_argument(block_size, f"{owner}: block_size"),
+    )
     if block_size is not None and block_size < 1:
         raise ValueError(f"{owner}: block_size must be at least 1, not {block_size}.")
     if block_size is not None and axis is None:
         raise ValueError(f"{owner}: block_size needs the axis that the blocks run along.")
     if not isinstance(symmetric, bool | np.bool_):
         raise TypeError(f"{owner}: symmetric must be True or False, not {symmetric!r}.")
-    if kind == "dynamic" and not codes.steps:
-        raise ValueError(f"Dynamic: dtype needs at least two codes, but is {codes}.")
     storage = codes.storage.name
     return Form(kind, codes.min, codes.max, storage, axis, block_size, bool(symmetric), signature)
 
@@ -287,7 +300,7 @@ def _new_form(
 _remembered_form = lru_cache(maxsize=1024, typed=True)(_new_form)
 
 
-def _index(value: Any, name: str) -> int | None:
+def index_argument(value: Any, name: str) -> int | None:
     if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__")):
         raise TypeError(f"{name} must be an integer or None, not {value!r}.")
     return None if value is None else operator.index(value)

@@ -20,6 +20,7 @@ POOL_BYTES = 1 << 29
 _PER_SIZE = 4
 _CACHE_LINE = 64
 
+_new_array: Callable[..., NDArray[Any]] = np.ndarray
 _Entry = tuple[NDArray[np.uint8], int]  # a buffer, and its first offset on a cache line
 _pool: dict[int, tuple[_Entry, ...]] = {}
 _changing = threading.Lock()
@@ -27,7 +28,7 @@ _changing = threading.Lock()
 
 def allocator(spec: Spec) -> Callable[[], NDArray[Any]]:
     if spec.nbytes < POOLED_FROM_BYTES:
-        return partial(np.ndarray, spec.shape, spec.type, None, 0, spec.strides)
+        return partial(_new_array, spec.shape, spec.type, None, 0, spec.strides)
     granule = 1 << (spec.nbytes.bit_length() - 4)
     return partial(_pooled, spec, -(-spec.nbytes // granule) * granule)
 

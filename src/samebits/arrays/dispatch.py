@@ -19,7 +19,7 @@ def execute(
     """Every result of the operation. `out` takes the first."""
     first, last = tensors[0], tensors[-1]
     if type(first) is ndarray and type(last) is ndarray and out is None:
-        key: tuple[Any, ...] = (operation, first.dtype, first.shape, first.strides)
+        key: tuple[Any, ...] = (operation, len(parameters), first.dtype, first.shape, first.strides)
         if len(tensors) > 1:
             key += (last.dtype, last.shape, last.strides)
         call = _seen.get(key) or _first_sight(key, operation, tensors, parameters)

@@ -10,6 +10,7 @@ from samebits.formula import (
     Grid,
     Value,
     cast,
+    f32,
     saturate,
     where,
     widen,
@@ -40,7 +41,11 @@ def quantize(dialect: Dialect[Any], x: Value, grid: Grid) -> Value:
 def fake_quantize(dialect: Dialect[Any], x: Value, grid: Grid) -> Value:
     if dialect.fake_quantize:
         return dialect.fake_quantize(x, grid)
-    return dialect.dequantize(quantize(dialect, x, grid), grid)
+    code = rounded(dialect, x, grid)
+    if code.type in FLOATS and grid.codes.storage.itemsize <= 2:
+        # Staying in floats saves two conversions. Adding 0 is what they would do to -0.
+        return dialect.dequantize(f32(clamp_to_codes(code, grid.codes)) + 0, grid)
+    return dialect.dequantize(saturate(code, grid.codes), grid)
 
 
 def inside(dialect: Dialect[Any], x: Value, grid: Grid) -> Value:

@@ -58,8 +58,8 @@ class Dialect(Generic[G]):
     # (dy, x, grid, grad_factor), with the zero point as it was learned, before rounding.
     learnable_gradient: Callable[[Value, Value, G, Value], Gradient] | None = None
 
-    # Whether a range gives a scale that the formulas can use.
-    usable: Callable[[G], Value] | None = None
+    # Whether the parameters give a scale that the formulas can use; None if they all do.
+    usable: Callable[[G], Value | None] | None = None
     # Formulas above that are ours, because the runtime has no such operator.
     derived: tuple[str, ...] = ()
     fractional_channel_zero_points: bool = False

@@ -1,5 +1,6 @@
 """PyTorch's CPU operators, on x86 with FMA."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from samebits.dialects.common import (
@@ -126,10 +127,16 @@ def learnable_terms(
     return of_scale, where(in_range, 0, -dy * grid.scale * factor)
 
 
-def learnable_gradient(dy: Value, x: Value, grid: AffineGrid, factor: Value) -> Gradient:
-    """The zero point is inside the rounding here, though not in the forward pass."""
+def learnable_gradient(
+    dy: Value,
+    x: Value,
+    grid: AffineGrid,
+    factor: Value,
+    order: Callable[[Value, AffineGrid], Value] = zero_point_fused,
+) -> Gradient:
+    """On the CPU the zero point is inside the rounding here, though not in the forward pass."""
     dy, x, grid = f32(dy), f32(x), backward_grid(grid)
-    code = zero_point_fused(x, grid)
+    code = order(x, grid)
     in_range = within_codes(code, grid.codes)
     steps = f32(steps_from_zero(clamp_to_codes(code, grid.codes), grid))
     error = fma(steps, grid.scale, -x)

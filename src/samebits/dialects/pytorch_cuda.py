@@ -1,17 +1,22 @@
 """PyTorch's CUDA kernels: today's, and those just after and before commit 4d6110939a72."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 from samebits.dialects import pytorch
 from samebits.dialects.common import clamp_to_codes, replace_nan, steps_from_zero, within_codes
 from samebits.dialects.derived import masked
 from samebits.dialects.dialect import Dialect, Gradient, Verified
 from samebits.dialects.measuring import observer_rule
-from samebits.formula import AffineGrid, Value, cast, clamp, f32, f64, rint, widen
+from samebits.formula import AffineGrid, Value, cast, clamp, f32, f64, rint
+
+Order = Callable[[Value, AffineGrid], Value]
 
 
 def quantize(x: Value, grid: AffineGrid) -> Value:
+    if pytorch.has_float_zero_point(grid):
+        return pytorch.zero_point_fused(f32(x), grid)
     scaled = f64(f32(x)) / f64(grid.scale)
     rounded = rint(scaled)
     return rounded + f64(grid.zero_point)
@@ -23,72 +28,84 @@ def quantize_legacy(x: Value, grid: AffineGrid) -> Value:
     return rint(shifted)
 
 
-@dataclass(frozen=True)
-class FakeQuantize:
-    """The three revisions differ in how they round, and in the learnable backward's branch."""
-
-    code: Callable[[Value, AffineGrid], Value]
-    clamps_before_branching: bool
-
-    def forward(self, x: Value, grid: AffineGrid) -> Value:
-        code = self.code(x, grid)
-        code = replace_nan(code, rint(cast(grid.zero_point, code.type)))
-        clamped = clamp(f32(code), grid.codes.min, grid.codes.max)
-        return steps_from_zero(clamped, grid) * f32(grid.scale)
-
-    def inside(self, x: Value, grid: AffineGrid) -> Value:
-        return within_codes(self.code(x, grid), grid.codes)
-
-    def learnable_gradient(self, dy: Value, x: Value, grid: AffineGrid, factor: Value) -> Gradient:
-        dy, x, grid, codes = f32(dy), f32(x), pytorch.backward_grid(grid), grid.codes
-        code = self.code(x, grid.affine(grid.scale, cast(grid.zero_point, codes.storage)))
-        in_range = within_codes(code, codes)
-        clamped = clamp_to_codes(code, codes)
-        steps = f32(steps_from_zero(clamped, grid))
-        error = steps * grid.scale - x
-        # After clamping, the lowest and the highest code count as out of range.
-        interior = (clamped > codes.min) & (clamped < codes.max)
-        branch = interior if self.clamps_before_branching else in_range
-        terms = pytorch.learnable_terms(dy, grid, f32(factor), steps, error, branch)
-        return Gradient(masked(dy, in_range), *terms)
+def back_in_float32(code: Value, grid: AffineGrid) -> Value:
+    code = replace_nan(code, cast(grid.zero_point, code.type))
+    clamped = clamp(f32(code), grid.codes.min, grid.codes.max)
+    return steps_from_zero(clamped, grid) * f32(grid.scale)
 
 
-def _revision(dialect: Dialect[AffineGrid], fake: FakeQuantize) -> Dialect[AffineGrid]:
-    return replace(
-        dialect,
-        fake_quantize=fake.forward,
-        inside=fake.inside,
-        learnable_gradient=fake.learnable_gradient,
-    )
+def fake_quantize(x: Value, grid: AffineGrid) -> Value:
+    """The CPU's formula, except that per channel the last product is never float64."""
+    if grid.per_channel and not pytorch.has_float_zero_point(grid):
+        return back_in_float32(pytorch.fake_code(x, grid), grid)
+    return pytorch.fake_quantize(x, grid)
 
 
-_TODAY = Dialect(
+def learnable_gradient(dy: Value, x: Value, grid: AffineGrid, factor: Value) -> Gradient:
+    return pytorch.learnable_gradient(dy, x, grid, factor, pytorch.zero_point_after)
+
+
+def fake_quantize_2020(order: Order, x: Value, grid: AffineGrid) -> Value:
+    return back_in_float32(order(f32(x), grid), grid)
+
+
+def inside_2020(order: Order, x: Value, grid: AffineGrid) -> Value:
+    return within_codes(order(f32(x), grid), grid.codes)
+
+
+def learnable_gradient_2020(
+    order: Order, dy: Value, x: Value, grid: AffineGrid, factor: Value
+) -> Gradient:
+    dy, x, grid, codes = f32(dy), f32(x), pytorch.backward_grid(grid), grid.codes
+    # The patch did not touch the per-channel kernel.
+    code = (pytorch.zero_point_before if grid.per_channel else order)(x, grid)
+    clamped = clamp_to_codes(code, codes)
+    steps = f32(steps_from_zero(clamped, grid))
+    error = steps * grid.scale - x
+    # The branch comes after the clamp, so the lowest and highest codes count as out of range.
+    interior = (clamped > codes.min) & (clamped < codes.max)
+    terms = pytorch.learnable_terms(dy, grid, f32(factor), steps, error, interior)
+    return Gradient(masked(dy, within_codes(code, codes)), *terms)
+
+
+CUDA = Dialect(
     name="pytorch-cuda",
     description="PyTorch's CUDA kernels: quantize divides in float64",
-    verified=(Verified("torch CUDA kernels", "source"),),
+    verified=(Verified("PyTorch's CUDA kernels", "source"),),
     grid=AffineGrid,
     quantize=quantize,
     dequantize=pytorch.dequantize_by_given_scale,
     measure=observer_rule,
-)
-_PATCH = replace(
-    _TODAY,
-    name="pytorch-patch",
-    description="PyTorch's CUDA source once it added the zero point after rounding (2020)",
-    verified=(Verified("pytorch commit 4d6110939a72", "source"),),
-)
-_LEGACY = replace(
-    _TODAY,
-    name="pytorch-legacy",
-    description="PyTorch's CUDA source while it added the zero point before rounding",
-    verified=(Verified("the parent of pytorch commit 4d6110939a72", "source"),),
-    quantize=quantize_legacy,
+    fake_quantize=fake_quantize,
+    inside=pytorch.inside,
+    learnable_gradient=learnable_gradient,
+    fractional_channel_zero_points=True,
 )
 
+
+def _of_2020(order: Order) -> Dialect[AffineGrid]:
+    return replace(
+        CUDA,
+        fake_quantize=partial(fake_quantize_2020, order),
+        inside=partial(inside_2020, order),
+        learnable_gradient=partial(learnable_gradient_2020, order),
+        fractional_channel_zero_points=False,
+    )
+
+
 DIALECTS = (
-    _revision(
-        _TODAY, FakeQuantize(lambda x, grid: pytorch.zero_point_after(widen(x), grid), False)
+    CUDA,
+    replace(
+        _of_2020(pytorch.zero_point_after),
+        name="pytorch-patch",
+        description="PyTorch's CUDA source of 2020, once the zero point came after the rounding",
+        verified=(Verified("PyTorch commit 4d6110939a72", "source"),),
     ),
-    _revision(_PATCH, FakeQuantize(lambda x, grid: pytorch.zero_point_after(f32(x), grid), True)),
-    _revision(_LEGACY, FakeQuantize(lambda x, grid: pytorch.zero_point_before(f32(x), grid), True)),
+    replace(
+        _of_2020(pytorch.zero_point_before),
+        name="pytorch-legacy",
+        description="PyTorch's CUDA source of 2020, with the zero point inside the rounding",
+        verified=(Verified("the parent of PyTorch commit 4d6110939a72", "source"),),
+        quantize=quantize_legacy,
+    ),
 )

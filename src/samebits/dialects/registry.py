@@ -4,10 +4,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from samebits.dialects import executorch, mxnet, pytorch, pytorch_cuda, tensorflow, tensorflow_qdq
+from samebits.dialects import (
+    executorch,
+    litert,
+    mxnet,
+    onnxruntime,
+    pytorch,
+    pytorch_cuda,
+    pytorch_decomposed,
+    tensorflow,
+    tensorflow_qdq,
+    xnnpack,
+)
 from samebits.dialects.dialect import Dialect, Verified
 
-_RUNTIMES = (pytorch, pytorch_cuda, executorch, tensorflow, tensorflow_qdq, mxnet)
+_RUNTIMES = (
+    pytorch,
+    pytorch_decomposed,
+    pytorch_cuda,
+    executorch,
+    tensorflow,
+    tensorflow_qdq,
+    mxnet,
+    onnxruntime,
+    litert,
+    xnnpack,
+)
 REGISTRY: dict[str, Dialect[Any]] = {
     dialect.name: dialect for runtime in _RUNTIMES for dialect in runtime.DIALECTS
 }

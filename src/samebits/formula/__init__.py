@@ -6,6 +6,7 @@ Calling a formula on symbolic values records a graph, which every target compile
 from samebits.formula.grids import AffineGrid, Grid, RangeGrid
 from samebits.formula.primitives import (
     bitcast,
+    branch,
     cast,
     clamp,
     copysign,
@@ -44,6 +45,7 @@ __all__ = [
     "RangeGrid",
     "Value",
     "bitcast",
+    "branch",
     "cast",
     "clamp",
     "copysign",

@@ -16,6 +16,7 @@ class Grid:
     per_channel: bool = False  # true for blocks too
     measured: bool = False
     symmetric: bool = False
+    repeated: bool = False  # in add: this operand is one number along the innermost axis
 
     def affine(self, scale: Value, zero_point: Value) -> "AffineGrid":
         return AffineGrid(scale, zero_point, **self._facts())

@@ -121,6 +121,12 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
     return node("where", chosen.type, condition, chosen, other)
 
 
+def branch(condition: Value, a: Operand, b: Operand) -> Value:
+    """As `where`, for costly alternatives: per tensor, only the chosen one is computed."""
+    chosen = where(condition, a, b)
+    return node("branch", chosen.type, *chosen.args)
+
+
 def flush(value: Value) -> Value:
     """A denormal becomes the zero of its sign."""
     return step("flush", value, takes=(F32, F64))
@@ -134,7 +140,7 @@ def saturate(value: Value, codes: Int) -> Value:
         return cast(clamp(value, low, high), codes.storage)
     # float32 cannot hold 2^31 - 1, so clamp to the floats just inside and mend the ends after.
     low, high = _inward(codes.min, value.type, np.inf), _inward(codes.max, value.type, -np.inf)
-    fits_int32 = -(2**31) <= codes.min and codes.max < 2**31
+    fits_int32 = codes.min >= -(2**31) and codes.max < 2**31
     whole = node("to_integer", I32 if fits_int32 else codes.storage, clamp(value, low, high))
     if low != codes.min:
         whole = where(value >= low, whole, codes.min)

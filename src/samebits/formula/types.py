@@ -15,6 +15,8 @@ F16: Type = np.dtype(np.float16)
 BF16: Type = np.dtype(ml_dtypes.bfloat16)
 F32: Type = np.dtype(np.float32)
 F64: Type = np.dtype(np.float64)
+U2: Type = np.dtype(ml_dtypes.uint2)
+U4: Type = np.dtype(ml_dtypes.uint4)
 U8: Type = np.dtype(np.uint8)
 U16: Type = np.dtype(np.uint16)
 U32: Type = np.dtype(np.uint32)
@@ -22,6 +24,8 @@ U64: Type = np.dtype(np.uint64)
 I32: Type = np.dtype(np.int32)
 I64: Type = np.dtype(np.int64)
 
+# Arrays of these types are packed. In a formula they are only converted.
+PACKED_BITS = {BOOL: 1, U2: 2, U4: 4}
 HALVES = (F16, BF16)
 FLOATS = (F32, F64, *HALVES)
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "ui")

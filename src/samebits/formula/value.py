@@ -84,7 +84,7 @@ class Value:
         return step("xor", self, other, takes=(BOOL, *INTEGERS))
 
     def __invert__(self) -> "Value":
-        return self ^ (~np.zeros((), self.type)).item()
+        return self ^ int(~np.zeros((), self.type))
 
     def __lshift__(self, count: Operand) -> "Value":
         """The count is taken modulo the type's width, in both shifts."""

@@ -8,11 +8,11 @@ from typing import NoReturn
 import numpy as np
 
 from samebits.formula import FLOATS, Int
-from samebits.formula.types import BOOL, INTEGERS, U8
+from samebits.formula.types import BOOL, INTEGERS, U2, U4, U8
 from samebits.formula.value import Level, Value, argument
 from samebits.operations.graphs import SIGNATURES, trace
 from samebits.operations.operation import PARAMETER_NAMES, Form, Operation
-from samebits.targets.problem import Problem, Shape, Spec
+from samebits.targets.problem import Problem, Shape, Spec, is_packed, result_spec
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,18 @@ def bind(operation: Operation, specs: Sequence[Spec], out: Spec | None = None) -
 def _bind(operation: Operation, specs: tuple[Spec, ...], out: Spec | None, call: str) -> Binding:
     holds = SIGNATURES[operation.name].tensors
     tensors = dict(zip(holds, specs, strict=False))
-    arguments = [_tensor(name, holds[name], spec) for name, spec in tensors.items()]
-    shape = _common_shape(operation, holds, tensors)
+    arguments = [_tensor(operation, name, holds[name], spec) for name, spec in tensors.items()]
+    shape = _common_shape(operation, dict(zip(arguments, specs, strict=False)))
+    repeated = tuple(
+        _is_repeated(spec.shape, shape) and operation.name == "add" for spec in tensors.values()
+    )
 
     # A tensor of codes has a grid of its own. Any further grid belongs to the result.
     owners = [(name, spec.shape) for name, spec in tensors.items() if holds[name] == "codes"]
-    owners.append(("the result" if owners else "x", shape))
+    owners += [("the result" if owners else list(tensors)[-1], shape)] * len(operation.forms)
     rest = iter(specs[len(tensors) :])
-    groupings, group_shape = set(), ()
+    groupings = set()
+    group_shape: Shape = ()
     for form, (owner, own_shape) in zip(operation.forms, owners, strict=False):
         if owner in tensors and holds[owner] == "codes":
             _check_codes(form, owner, tensors[owner])
@@ -63,23 +67,36 @@ def _bind(operation: Operation, specs: tuple[Spec, ...], out: Spec | None, call:
     arguments += (argument(f"number {i}", s.type, Level.UNIFORM) for i, s in enumerate(rest))
 
     axis, block_size = groupings.pop() if groupings else (None, None)
-    graph, messages = trace(operation.without_signatures(), tuple(arguments))
+    graph, messages = trace(operation.without_signatures(), tuple(arguments), repeated)
     if out is not None:
-        _check_out(out, Spec.dense(graph.outputs[0].type, shape))
+        _check_out(out, graph.outputs[0], shape)
     problem = Problem(graph, tuple(arguments), specs, shape, axis, block_size, group_shape, out)
     return Binding(problem, call, messages)
 
 
-def _tensor(name: str, holds: str, spec: Spec) -> Value:
+def _tensor(operation: Operation, name: str, holds: str, spec: Spec) -> Value:
     if holds == "floats" and spec.type not in FLOATS:
         raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, not {spec.type}.")
     if holds == "codes" and spec.type not in INTEGERS:
         raise TypeError(f"{name} must hold integers, not {spec.type}.")
-    return argument(name, BOOL if holds == "bits" else spec.type, Level.ELEMENT)
+    if holds == "numbers" and spec.type not in FLOATS + INTEGERS:
+        raise TypeError(f"{name} must hold real numbers, not {spec.type}.")
+    if holds != "packed":
+        return argument(name, spec.type, Level.ELEMENT)
+    if spec.type != U8:
+        raise TypeError(f"{name} must be uint8, not {spec.type}.")
+    item = BOOL if operation.name != "unpack" else U4 if Int.of(operation.option).bits == 4 else U2
+    return argument(name, item, Level.ELEMENT)
 
 
-def _common_shape(operation: Operation, holds: dict[str, str], tensors: dict[str, Spec]) -> Shape:
-    shapes = {name: spec.shape for name, spec in tensors.items() if holds[name] != "bits"}
+def _is_repeated(own: Shape, shape: Shape) -> bool:
+    """Whether a tensor is one number along the innermost axis that has more than one."""
+    lengths = zip(reversed(own), reversed(shape), strict=False)
+    return next((mine == 1 for mine, common in lengths if common > 1), True)
+
+
+def _common_shape(operation: Operation, tensors: dict[Value, Spec]) -> Shape:
+    shapes = {value: spec.shape for value, spec in tensors.items() if not is_packed(value)}
     listed = " and ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
     if operation.name == "add":
         try:
@@ -88,11 +105,19 @@ def _common_shape(operation: Operation, holds: dict[str, str], tensors: dict[str
             raise ValueError(f"{listed}, which do not broadcast.") from None
     if len(set(shapes.values())) > 1:
         raise ValueError(f"{listed}, but they must be the same.")
-    shape = next(iter(shapes.values()))
-    for name in tensors.keys() - shapes.keys():
-        if tensors[name][:2] != (U8, (-(-prod(shape) // 8),)):
-            raise ValueError(f"{name} must hold one bit for each element, but {listed}.")
+    shape = next(iter(shapes.values())) if operation.shape is None else operation.shape
+    for value in tensors.keys() - shapes.keys():
+        _check_packed(value.label, tensors[value], result_spec(value, shape), shape)
     return shape
+
+
+def _check_packed(name: str, spec: Spec, wanted: Spec, shape: Shape) -> None:
+    if spec.shape != wanted.shape:
+        raise ValueError(
+            f"{name} has shape {spec.shape}, but shape {shape} packs into {wanted.nbytes} bytes."
+        )
+    if wanted.nbytes > 1 and spec.strides != wanted.strides:
+        raise ValueError(f"{name} must be contiguous, as it is packed.")
 
 
 def _check_codes(form: Form, name: str, spec: Spec) -> None:
@@ -154,7 +179,10 @@ def _wrong_shape(form: Form, name: str, shape: Shape, wanted: Shape | None, cont
     )
 
 
-def _check_out(out: Spec, wanted: Spec) -> None:
+def _check_out(out: Spec, value: Value, shape: Shape) -> None:
+    wanted = result_spec(value, shape)
+    if is_packed(value):
+        _check_packed("out", out, wanted, shape)
     if out.type != wanted.type:
         raise TypeError(f"out must be {wanted.type}, not {out.type}.")
     if out.shape != wanted.shape:

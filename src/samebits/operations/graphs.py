@@ -1,16 +1,22 @@
 """Each operation's graph, put together from a dialect's formulas."""
 
+import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
-from samebits.dialects import derived
+import numpy as np
+
+from samebits.dialects import derived, mxnet
+from samebits.dialects.common import exact_float, within_codes
 from samebits.dialects.dialect import Dialect, Gradient
+from samebits.dialects.fixed_point import ROUNDINGS, FixedPoint
 from samebits.dialects.registry import REGISTRY, find
-from samebits.formula import F32, AffineGrid, Grid, Int, Value, cast, clamp, saturate, widen
+from samebits.formula import F32, FLOATS, AffineGrid, Grid, Int, Value, cast, clamp, saturate, widen
 from samebits.formula.graph import Graph
-from samebits.formula.primitives import repeat, total
-from samebits.formula.types import Type, float_type
+from samebits.formula.primitives import highest, i32, lowest, repeat, total
+from samebits.formula.types import INTEGERS, U2, U4, U8, Type, float_type
 from samebits.formula.value import Level
 from samebits.operations import grids
 from samebits.operations.operation import PARAMETER_NAMES, Operation
@@ -21,8 +27,10 @@ LEARNABLE = "learnable"
 class Trace:
     """One operation's symbolic operands, and the checks that come up while it is traced."""
 
-    def __init__(self, operation: Operation, parameters: Sequence[Value]) -> None:
-        self.operation = operation
+    def __init__(
+        self, operation: Operation, parameters: Sequence[Value], repeated: tuple[bool, ...]
+    ) -> None:
+        self.operation, self.repeated = operation, repeated
         self.checks: grids.Checks = {}
         rest = iter(parameters)
         self.pairs = [[next(rest) for _ in PARAMETER_NAMES[form.kind]] for form in operation.forms]
@@ -43,7 +51,7 @@ class Trace:
         return grids.converted(self.dialect, grid, self.checks)
 
     def grid_for(self, x: Value, *, refuse_infinite: bool = True) -> Any:
-        (form,) = self.operation.forms
+        form = self.operation.forms[0]
         if form.kind != "dynamic":
             return self.grid(x.type)
         checks = self.checks if refuse_infinite else {}
@@ -66,6 +74,15 @@ def _quantize(trace: Trace, x: Value) -> list[Value]:
     grid = trace.grid_for(x)
     codes = _per_element(derived.quantize(trace.dialect, x, grid))
     return [codes, *(_calibrate(trace, x) if grid.measured else ())]
+
+
+def _quantize_asym(trace: Trace, data: Value) -> list[Value]:
+    if data.type not in FLOATS and data.type.itemsize > 1:
+        raise TypeError(f"data must hold floats, int8 or uint8, not {data.type}.")
+    x = data if data.type in FLOATS else cast(data, F32)
+    grid = trace.grid_for(x)
+    ends = grids.as_range(grid) if isinstance(grid, AffineGrid) else grid
+    return [derived.quantize(trace.dialect, x, grid), *_per_group(*mxnet.scale_and_shift(ends))]
 
 
 def _dequantize(trace: Trace, q: Value) -> list[Value]:
@@ -120,43 +137,86 @@ def _between_grids(trace: Trace, *tensors: Value) -> list[Value]:
         others = ", ".join(key for key, dialect in REGISTRY.items() if getattr(dialect, name))
         raise ValueError(f"the dialect {trace.dialect.name!r} has no {name}. These do: {others}.")
     *sources, grid = (trace.grid(F32, index) for index in range(len(tensors) + 1))
+    sources = [
+        replace(own, repeated=flag) for own, flag in zip(sources, trace.repeated, strict=True)
+    ]
     code = formula(*(item for pair in zip(tensors, sources, strict=True) for item in pair), grid)
     codes = saturate(derived.without_nan(code, grid), grid.codes)
     if trace.numbers:
         low, high = (cast(end, codes.type) for end in trace.numbers)
         codes = clamp(codes, low, high)
-    return [_per_element(codes)]
+    # The option names a type to wrap the codes into, as ExecuTorch's kernel does last.
+    return [_per_element(codes, np.dtype(trace.operation.option or codes.type))]
+
+
+def _rescale(trace: Trace, acc: Value) -> list[Value]:
+    (form,), ((multiplier, shift),) = trace.operation.forms, trace.pairs
+    if not {multiplier.type, shift.type} <= set(INTEGERS):
+        raise TypeError("multiplier and shift must be integers. Use quantize_multiplier.")
+    trace.checks[within_codes(multiplier, form.codes)] = "multiplier must fit in int32"
+    trace.checks[within_codes(shift, Int(-31, 31))] = "shift must be from -31 to 31"
+    if not Int.of(acc.type).bits + (acc.type.kind == "u") <= 32:
+        trace.checks[_all_within(acc, form.codes)] = "acc must fit in int32"
+    result = ROUNDINGS[trace.operation.option](i32(acc), FixedPoint(i32(multiplier), i32(shift)))
+    return [saturate(result, form.codes)]
+
+
+def _all_within(q: Value, codes: Int) -> Value:
+    wide = cast(q, exact_float(codes))
+    return (lowest(wide) >= codes.min) & (highest(wide) <= codes.max)
+
+
+def _pack(trace: Trace, q: Value) -> list[Value]:
+    unsigned, signed = Int.of(trace.operation.option), Int.of(trace.operation.option[1:])
+    # Eight-bit arrays say which kind they hold. Wider ones, such as lists, may hold either.
+    kinds = [signed if q.type.kind == "i" else unsigned] + [unsigned] * (q.type.itemsize > 1)
+    fits = reduce(operator.or_, (_all_within(q, kind) for kind in kinds))
+    trace.checks[fits] = f"codes must all be {' or all be '.join(map(str, dict.fromkeys(kinds)))}"
+    return [cast(cast(q, U8) & unsigned.max, U4 if unsigned.bits == 4 else U2)]
+
+
+def _unpack(trace: Trace, data: Value) -> list[Value]:
+    codes = Int.of(trace.operation.option)
+    return [(cast(cast(data, U8), codes.storage) ^ -codes.min) + codes.min]
 
 
 class Signature(NamedTuple):
     call: str  # the function that errors name
-    tensors: dict[str, str]  # each one's name, and whether it holds "floats", "codes" or "bits"
+    tensors: dict[
+        str, str
+    ]  # each one's name, and what it holds: "floats", "codes", "numbers" or "packed" items
     outputs: Callable[..., list[Value]]
 
 
 SIGNATURES = {
     "calibrate": Signature("calibrate", {"x": "floats"}, _calibrate),
     "quantize": Signature("quantize", {"x": "floats"}, _quantize),
+    "quantize_asym": Signature("quantize_asym", {"data": "numbers"}, _quantize_asym),
     "dequantize": Signature("dequantize", {"codes": "codes"}, _dequantize),
     "fake_quantize": Signature("fake_quantize", {"x": "floats"}, _fake_quantize),
     "fake_quantize_with_mask": Signature(
         "fake_quantize", {"x": "floats"}, _fake_quantize_with_mask
     ),
-    "pass_back": Signature("fake_quantize", {"dy": "floats", "mask": "bits"}, _pass_back),
+    "pass_back": Signature("fake_quantize", {"dy": "floats", "mask": "packed"}, _pass_back),
     "fake_quantize_grad": Signature(
         "fake_quantize_grad", {"dy": "floats", "x": "floats"}, _fake_quantize_grad
     ),
     "add": Signature("add", {"a": "codes", "b": "codes"}, _between_grids),
     "requantize": Signature("requantize", {"codes": "codes"}, _between_grids),
+    "rescale": Signature("rescale", {"acc": "codes"}, _rescale),
+    "pack": Signature("pack", {"codes": "codes"}, _pack),
+    "unpack": Signature("unpack", {"data": "packed"}, _unpack),
 }
 
 
 @lru_cache(maxsize=4096)
-def trace(operation: Operation, arguments: tuple[Value, ...]) -> tuple[Graph, tuple[str, ...]]:
+def trace(
+    operation: Operation, arguments: tuple[Value, ...], repeated: tuple[bool, ...]
+) -> tuple[Graph, tuple[str, ...]]:
     """The graph, and what to tell the user when each of its checks fails."""
     signature = SIGNATURES[operation.name]
     count = len(signature.tensors)
-    state = Trace(operation, arguments[count:])
+    state = Trace(operation, arguments[count:], repeated)
     outputs = signature.outputs(state, *arguments[:count])
     checks = dict(zip(_per_group(*state.checks), state.checks.values(), strict=True))
     return Graph(tuple(outputs), tuple(checks)), tuple(checks.values())

@@ -63,8 +63,16 @@ def with_rounded_zero_point(grid: AffineGrid) -> AffineGrid:
     return replace(grid, zero_point=as_zero_point(rint(widen(grid.zero_point)), grid.codes))
 
 
+def as_range(grid: AffineGrid) -> RangeGrid:
+    """The values of the lowest and the highest code."""
+    ends = (grid.codes.min, grid.codes.max)
+    return grid.range(*((end - f64(grid.zero_point)) * f64(grid.scale) for end in ends))
+
+
 def converted(dialect: Dialect[Any], grid: AffineGrid | RangeGrid, checks: Checks) -> Any:
     """The grid in the dialect's own terms."""
+    cause = "scale gives" if isinstance(grid, AffineGrid) else "min and max give"
+    unusable = f"{cause} no finite, positive step for {grid.real} in the dialect {dialect.name!r}"
     if isinstance(grid, AffineGrid):
         fractional = dialect.fractional_channel_zero_points and grid.per_channel
         if grid.zero_point.type in FLOATS and not fractional:
@@ -73,13 +81,12 @@ def converted(dialect: Dialect[Any], grid: AffineGrid | RangeGrid, checks: Check
             checks[equal(zero_point, rint(zero_point))] = message
             grid = with_rounded_zero_point(grid)
         if dialect.grid is RangeGrid:
-            ends = (grid.codes.min, grid.codes.max)
-            grid = grid.range(*((end - f64(grid.zero_point)) * f64(grid.scale) for end in ends))
+            grid = as_range(grid)
     elif dialect.grid is AffineGrid:
         grid = dialect.measure(widen(grid.min), widen(grid.max), grid)
-        checks[is_usable_scale(f32(parameters(grid)[0]))] = _unusable(dialect)
-    if dialect.usable:
-        checks[dialect.usable(grid)] = _unusable(dialect)
+        checks[is_usable_scale(f32(parameters(grid)[0]))] = unusable
+    if dialect.usable and (usable := dialect.usable(grid)) is not None:
+        checks[usable] = unusable
     return grid
 
 
@@ -102,11 +109,8 @@ def measured(dialect: Dialect[Any], low: Value, high: Value, grid: Grid, checks:
         finite &= is_finite(f32(first))
         result = replace(result, scale=where(finite, first, np.nan))
     else:
-        finite &= dialect.usable(result) if dialect.usable else is_finite(second)
+        usable = dialect.usable(result) if dialect.usable else None
+        finite &= is_finite(second) if usable is None else usable
         result = result.range(where(finite, first, np.nan), where(finite, second, np.nan))
     checks[finite] = "x has an infinite range, so no scale fits it. Clip x, or give the grid"
     return result
-
-
-def _unusable(dialect: Dialect[Any]) -> str:
-    return f"min and max give no finite, positive scale in the dialect {dialect.name!r}"

@@ -42,6 +42,7 @@ class Operation(NamedTuple):
     dialect: str
     forms: tuple[Form, ...]
     option: str = ""
+    shape: tuple[int, ...] | None = None  # of the result, if the operands do not tell
 
     def without_signatures(self) -> "Operation":
         """The same, remembering only which forms have values that are still to be checked."""
@@ -53,8 +54,10 @@ class Operation(NamedTuple):
 
     @staticmethod
     def from_json(text: str) -> "Operation":
-        name, dialect, rows, option = json.loads(text)
+        name, dialect, rows, option, shape = json.loads(text)
         forms = (
             Form(*row[:-1])._replace(signature=None if row[-1] is None else ()) for row in rows
         )
-        return Operation(name, dialect, tuple(forms), option)
+        return Operation(
+            name, dialect, tuple(forms), option, None if shape is None else tuple(shape)
+        )

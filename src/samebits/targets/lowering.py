@@ -10,7 +10,7 @@ from samebits.formula.primitives import REDUCTIONS
 from samebits.formula.types import BOOL, F16, F32, F64, Type
 from samebits.formula.value import Value, constant
 from samebits.targets.expansions import expand
-from samebits.targets.ir import Function, Reg
+from samebits.targets.ir import Function, Reg, Variable
 
 # For floats, signed integers and unsigned integers.
 _ARITHMETIC = {
@@ -96,7 +96,8 @@ class Lowering:
 
     def __getitem__(self, value: Value) -> Reg:
         if value not in self.known:
-            self.known[value] = self._compute(value)
+            register = self._compute(value)
+            self.known[value] = register
         return self.known[value]
 
     def identity(self, reduction: Value) -> Reg:
@@ -135,6 +136,8 @@ class Lowering:
             return self[expanded]
 
         op, type = value.op, llvm_type(value.type, self.lanes)
+        if op == "branch" and value.args[0] in self.scalars and self.lanes > 1:
+            return self._branch(value)
         args = [self[arg] for arg in value.args]
         if op in _INTRINSICS:
             return self.code.call(type, f"llvm.{_INTRINSICS[op]}", *args)
@@ -144,9 +147,19 @@ class Lowering:
             return args[0].to("bitcast", type)
         if op == "neg":
             return self.code.value(type, f"fneg {args[0]}")
-        if op == "where":
+        if op in ("where", "branch"):
             return args[0].choose(args[1], args[2])
         return self.binary(op, value.args[0].type, *args)
+
+    def _branch(self, value: Value) -> Reg:
+        condition, if_true, if_false = value.args
+        result = Variable(self.code.literal("poison", llvm_type(value.type, self.lanes)))
+        before = self.known
+        for holds in self.code.branches(self.scalars[condition]):
+            self.known = dict(before)
+            result.set(self[if_true if holds else if_false])
+        self.known = before
+        return result.get()
 
     def _convert(self, register: Reg, source: Type, target: Type) -> Reg:
         type = llvm_type(target, self.lanes)

@@ -6,7 +6,7 @@ from math import prod
 from typing import NamedTuple, TypeAlias
 
 from samebits.formula.graph import Graph
-from samebits.formula.types import BOOL, U8, Type
+from samebits.formula.types import BOOL, PACKED_BITS, U8, Type
 from samebits.formula.value import Level, Value
 
 Shape: TypeAlias = tuple[int, ...]
@@ -60,9 +60,15 @@ class Layout(NamedTuple):
 Walk: TypeAlias = tuple[tuple[int, int], ...]
 
 
-def is_mask(value: Value) -> bool:
-    """Conditions on elements are kept as one bit each, in memory order."""
-    return value.type == BOOL and value.level == Level.ELEMENT
+def is_packed(value: Value) -> bool:
+    """Conditions and narrow codes share bytes, in the order of the visit."""
+    return value.type in PACKED_BITS and value.level == Level.ELEMENT
+
+
+def result_spec(value: Value, shape: Shape, order: Shape | None = None) -> Spec:
+    if is_packed(value):
+        return Spec.dense(U8, (-(-prod(shape) * PACKED_BITS[value.type] // 8),))
+    return Spec.dense(value.type, shape, order)
 
 
 def memory_order(shape: Shape, strides: Shape) -> Shape:
@@ -85,14 +91,16 @@ class Problem:
 
     @cached_property
     def order(self) -> Shape:
-        """The order in which the axes are visited: that of the last operand of full size."""
+        """The order in which the axes are visited: that of `out`, or of the last tensor."""
         full = [
             spec
             for value, spec in zip(self.arguments, self.specs, strict=True)
-            if value.level == Level.ELEMENT and spec.shape == self.shape and not is_mask(value)
+            if value.level == Level.ELEMENT and spec.shape == self.shape and not is_packed(value)
         ]
         lead = self.out or (full[-1] if full else None)
-        if lead is None or lead.strides is None:
+        ends = self.graph.inputs + self.graph.outputs
+        in_onnx_order = any(is_packed(value) and value.type != BOOL for value in ends)
+        if lead is None or lead.strides is None or in_onnx_order:
             return tuple(range(len(self.shape)))
         return memory_order(self.shape, lead.strides)
 
@@ -108,13 +116,8 @@ class Problem:
 
     @cached_property
     def results(self) -> tuple[Spec, ...]:
-        dense = tuple(self._dense_result(value) for value in self.graph.outputs)
+        dense = tuple(result_spec(value, *self._frame(value)) for value in self.graph.outputs)
         return dense if self.out is None else (self.out, *dense[1:])
-
-    def _dense_result(self, value: Value) -> Spec:
-        if is_mask(value):
-            return Spec.dense(U8, (-(-prod(self.shape) // 8),))
-        return Spec.dense(value.type, *self._frame(value))
 
     def _frame(self, value: Value) -> tuple[Shape, Shape]:
         """The shape that a value spans, and the order of its axes."""
@@ -126,7 +129,7 @@ class Problem:
     def walk(self, value: Value, spec: Spec) -> Walk | None:
         """How to step through an operand in the order of the visit; None if it is dense."""
         shape, order = self._frame(value)
-        if value.level == Level.UNIFORM or is_mask(value) or prod(shape) <= 1:
+        if value.level == Level.UNIFORM or is_packed(value) or prod(shape) <= 1:
             return None
         own = zip(spec.shape, spec.strides or (), strict=True)
         strides = [0] * (len(shape) - len(spec.shape)) + [step * (n > 1) for n, step in own]

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from samebits.formula.graph import steps_to
 from samebits.formula.primitives import REDUCTIONS
+from samebits.formula.types import PACKED_BITS
 from samebits.formula.value import Level, Value
-from samebits.targets.problem import Layout, Problem, is_mask
+from samebits.targets.problem import Layout, Problem, is_packed
 from samebits.targets.tiling import LANES, SUM_LENGTH, tile
 
 Array: TypeAlias = NDArray[Any]
@@ -57,6 +58,7 @@ _STEPS: dict[str, Callable[..., Any]] = {
     "shl": lambda x, count: x << (count & (8 * x.itemsize - 1)),
     "shr": lambda x, count: x >> (count & (8 * x.itemsize - 1)),
     "where": np.where,
+    "branch": np.where,
     # Every result is converted to its step's type, which is all that these do.
     "cast": lambda x: x,
     "to_integer": lambda x: x,
@@ -113,9 +115,11 @@ class _Frame:
             self.group_shape = tuple(n if i == self.axis else 1 for i, n in enumerate(self.shape))
 
     def expand(self, value: Value, array: Array) -> Array:
-        if is_mask(value):
-            bits = np.unpackbits(array, count=prod(self.shape), bitorder="little")
-            return self._from_memory_order(bits.astype(bool), self.shape)
+        if is_packed(value):
+            bits = PACKED_BITS[value.type]
+            items = (array[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)
+            flat = items.ravel()[: prod(self.shape)].astype(value.type)
+            return self._from_memory_order(flat, self.shape)
         if value.level == Level.ELEMENT:
             return array
         return array.reshape(()) if value.level == Level.UNIFORM else self._per_element(array)
@@ -123,8 +127,10 @@ class _Frame:
     def collect(self, value: Value, array: Array) -> Array:
         if value.level == Level.ELEMENT:
             array = np.broadcast_to(array, self.shape)
-            if is_mask(value):
-                return np.packbits(array.transpose(self.order).ravel(), bitorder="little")
+            if is_packed(value):
+                items = array.transpose(self.order).astype(np.uint8).reshape(-1, 1)
+                bits = np.unpackbits(items, 1, PACKED_BITS[value.type], bitorder="little")
+                return np.packbits(bits, bitorder="little")
             return array.copy()
         if self.block_size and self.axis is not None:
             firsts = np.arange(0, self.shape[self.axis], self.block_size)
@@ -171,7 +177,8 @@ def _by_group(flat: Array, layout: Layout, filler: float) -> Array:
 
 
 def _in_turn(terms: Array, axis: int) -> Array:
-    return np.add.accumulate(terms, axis).take(-1, axis) + 0.0
+    sums: Array = np.add.accumulate(terms, axis).take(-1, axis) + 0.0
+    return sums
 
 
 def _total(flat: Array, layout: Layout) -> Array:

@@ -12,7 +12,7 @@ from samebits.formula.graph import Graph, hoisted, passes_before, substitute
 from samebits.formula.primitives import cast, repeat
 from samebits.formula.types import BOOL, U8
 from samebits.formula.value import Level, Value, argument, node
-from samebits.targets.problem import Layout, Problem, Walk, is_mask
+from samebits.targets.problem import Layout, Problem, Walk, is_packed
 from samebits.targets.tiling import SUM_LENGTH, Tiling, tile
 
 
@@ -127,7 +127,7 @@ class _Planner:
         size = tiling.slabs * tiling.extent
         results, unpacked = list(results), []
         for index, (value, place) in enumerate(results):
-            if is_mask(value) and not tiling.rows_start_on_bytes:
+            if is_packed(value) and not tiling.rows_start_on_bytes:
                 results[index] = (cast(value, U8), self.allocate(value, size))
                 unpacked.append((results[index][1], place))
 

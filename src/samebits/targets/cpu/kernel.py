@@ -16,7 +16,8 @@ from samebits.targets.cpu.records import STAGE, stage_field
 from samebits.targets.cpu.strided import mover, mover_name
 from samebits.targets.ir import Function, Reg, Variable
 from samebits.targets.lowering import Lowering, first_lanes, llvm_type, shuffle
-from samebits.targets.problem import is_mask
+from samebits.targets.packing import byte_offset
+from samebits.targets.problem import is_packed
 from samebits.targets.tiles import GEOMETRY, Tile
 from samebits.targets.tiling import LANES, MAX_TILE_COLUMNS, SUM_LENGTH
 
@@ -40,8 +41,8 @@ def kernel_ir(name: str, spec: KernelSpec, isa: Isa) -> str:
 
 
 def can_shift_lanes(graph: Graph) -> bool:
-    """Whether a row may start in any lane. That would reorder a sum, or split a mask's byte."""
-    return not graph.has_totals and not any(map(is_mask, graph.inputs + graph.outputs))
+    """Whether a row may start in any lane. That would reorder a sum, or split a packed byte."""
+    return not graph.has_totals and not any(map(is_packed, graph.inputs + graph.outputs))
 
 
 class _Table:
@@ -261,8 +262,7 @@ class _Writer:
 
     def items(self, slot: int, start: Reg, readable: Reg | None = None) -> Items:
         type = self.values[slot].type
-        offset = start // 8 if type == BOOL else start * type.itemsize
-        return Items(self.addresses[slot].at(offset), type, self.isa, readable)
+        return Items(self.addresses[slot].at(byte_offset(start, type)), type, self.isa, readable)
 
     def row(self, slot: int, start: Reg, length: Reg) -> Items:
         if not self.spec.strided[slot]:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from samebits.formula.types import BOOL, Type
+from samebits.formula.types import PACKED_BITS, Type
 from samebits.targets.cpu.isa import Isa
 from samebits.targets.ir import Reg
 from samebits.targets.lowering import first_lanes, llvm_type
+from samebits.targets.packing import byte_offset, from_stored, stored_type, to_stored
 
 STREAMING = "!0 = !{i32 1}\n"
 
@@ -21,7 +22,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Items:
-    """An array from some item on. Conditions are bits, and their spans start on whole bytes."""
+    """An array from some item on. Spans of packed items start on whole bytes."""
 
     address: Reg
     type: Type
@@ -29,56 +30,51 @@ class Items:
     readable: Reg | None = None  # how many items may be read from `address` on
 
     def load(self, span: Span) -> Reg:
-        code, vector = self.address.code, llvm_type(self.type, span.lanes)
-        address = self._address(span)
+        code, stored = self.address.code, stored_type(self.type, span.lanes)
+        address = self.address.at(byte_offset(span.start, self.type))
         if span.count is None:
-            return address.load(self._stored(span)).to("bitcast", vector)
-        if self.type != BOOL and self.isa.masks(self.type.itemsize):
-            mask = first_lanes(span.count, span.lanes)
-            zeros = f"{vector} zeroinitializer"
-            return code.call(vector, "llvm.masked.load.v.p0", address, "i32 1", mask, zeros)
-        spare = code.stack(self._stored(span))
-        whole = code.literal("false", "i1")
-        if self.readable:
-            whole = span.start + span.lanes <= self.readable
+            return from_stored(address.load(stored), self.type, span.lanes)
+        if self._has_masks:
+            mask, zeros = first_lanes(span.count, span.lanes), f"{stored} zeroinitializer"
+            return code.call(stored, "llvm.masked.load.v.p0", address, "i32 1", mask, zeros)
+        spare = code.stack(stored)
+        whole = span.start + span.lanes <= self.readable if self.readable else code.literal(0, "i1")
         for in_bounds in code.branches(whole):
             if in_bounds:
-                spare.store(address.load(self._stored(span)))
+                spare.store(address.load(stored))
             else:
-                spare.store(code.literal("zeroinitializer", self._stored(span)))
-                self._copy(spare, address, span, span.count)
-        return spare.load(self._stored(span)).to("bitcast", vector)
+                spare.store(code.literal("zeroinitializer", stored))
+                self._copy(spare, address, span.lanes, span.count)
+        return from_stored(spare.load(stored), self.type, span.lanes)
 
     def store(self, span: Span, vector: Reg, *, streaming: bool = False) -> None:
-        code, address = self.address.code, self._address(span)
+        code = self.address.code
+        address = self.address.at(byte_offset(span.start, self.type))
         if streaming:
-            align = min(span.lanes * self.type.itemsize, 64)
-            address.store(vector, align, ", !nontemporal !0")
+            address.store(vector, min(span.lanes * self.type.itemsize, 64), ", !nontemporal !0")
         elif span.count is None:
-            address.store(vector.to("bitcast", self._stored(span)))
-        elif self.type != BOOL and self.isa.masks(self.type.itemsize):
+            address.store(to_stored(vector, self.type, span.lanes))
+        elif self._has_masks:
             mask = first_lanes(span.count, span.lanes)
             code.call("void", "llvm.masked.store.v.p0", vector, address, "i32 1", mask)
         else:
-            if self.type == BOOL:
-                vector = vector & first_lanes(span.count, span.lanes)
-            spare = code.stack(self._stored(span))
-            spare.store(vector.to("bitcast", self._stored(span)))
-            self._copy(address, spare, span, span.count)
+            if self.type in PACKED_BITS:
+                zeros = code.literal("zeroinitializer", llvm_type(self.type, span.lanes))
+                vector = first_lanes(span.count, span.lanes).choose(vector, zeros)
+            spare = code.stack(stored_type(self.type, span.lanes))
+            spare.store(to_stored(vector, self.type, span.lanes))
+            self._copy(address, spare, span.lanes, span.count)
 
-    def _stored(self, span: Span) -> str:
-        return f"i{span.lanes}" if self.type == BOOL else llvm_type(self.type, span.lanes)
+    @property
+    def _has_masks(self) -> bool:
+        return self.type not in PACKED_BITS and self.isa.masks(self.type.itemsize)
 
-    def _address(self, span: Span) -> Reg:
-        if self.type == BOOL:
-            return self.address.at(span.start // 8)
-        return self.address.at(span.start, llvm_type(self.type))
-
-    def _copy(self, to: Reg, source: Reg, span: Span, count: Reg) -> None:
+    def _copy(self, to: Reg, source: Reg, lanes: int, count: Reg) -> None:
         """One move for each set bit of the count, which is cheaper than a loop or a call."""
-        piece, size = span.lanes, self.type.itemsize
-        if self.type == BOOL:
-            piece, count = span.lanes // 8, (count + 7) // 8
+        piece, size = lanes, self.type.itemsize
+        if self.type in PACKED_BITS:
+            per_byte = 8 // PACKED_BITS[self.type]
+            piece, count = lanes // per_byte, (count + (per_byte - 1)) // per_byte
         while piece:
             with to.code.when((count & piece).differs(0)):
                 done = (count & -2 * piece) * size

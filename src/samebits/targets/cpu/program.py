@@ -9,7 +9,7 @@ from samebits.targets.cpu.isa import Isa
 from samebits.targets.cpu.jit import jit
 from samebits.targets.cpu.kernel import KernelSpec, can_shift_lanes, kernel_ir
 from samebits.targets.cpu.strided import walk_record
-from samebits.targets.problem import Problem, is_mask
+from samebits.targets.problem import Problem, is_packed
 from samebits.targets.schedule import Stage, schedule
 from samebits.targets.tiles import geometry
 
@@ -57,7 +57,9 @@ def _kernel_spec(stage: Stage) -> KernelSpec:
 
 def _streams(stage: Stage) -> bool:
     graph, tiling = stage.graph, stage.tiling
-    moved = [v for v in graph.inputs + graph.outputs if v.level == Level.ELEMENT and not is_mask(v)]
+    moved = [
+        v for v in graph.inputs + graph.outputs if v.level == Level.ELEMENT and not is_packed(v)
+    ]
     size = tiling.slabs * tiling.extent * sum(value.type.itemsize for value in moved)
     if size < STREAM_FROM_BYTES or not graph.outputs or graph.outputs[0] not in moved:
         return False

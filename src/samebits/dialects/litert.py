@@ -1,0 +1,161 @@
+"""LiteRT's builtin kernels: the reference ones, and the vector bodies of the optimized ones."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from samebits.dialects.common import dequantize_in_float32
+from samebits.dialects.dialect import Dialect, Verified
+from samebits.dialects.fixed_point import (
+    FixedPoint,
+    binary_exponent,
+    power_of_two,
+    product,
+    quantize_multiplier,
+    rescale_double,
+    rescale_double_up,
+    shift_ties_away,
+)
+from samebits.dialects.measuring import min_max_rule
+from samebits.formula import (
+    AffineGrid,
+    Grid,
+    Value,
+    branch,
+    equal,
+    f32,
+    f64,
+    i32,
+    i64,
+    maximum,
+    rint,
+    round_away,
+)
+
+
+def is_8_bit(*grids: AffineGrid) -> bool:
+    return all(grid.codes.storage.itemsize == 1 for grid in grids)
+
+
+def wide_scale(grid: AffineGrid) -> Value:
+    """A model stores its scales as float32. Ratios of them are taken in float64."""
+    return f64(f32(grid.scale))
+
+
+def steps(q: Value, grid: AffineGrid) -> Value:
+    if max(q.type.itemsize, grid.codes.storage.itemsize) > 2:
+        raise TypeError("LiteRT's add and requantize take codes of up to 16 bits.")
+    return i32(q) - i32(grid.zero_point)
+
+
+def quantize(x: Value, grid: AffineGrid) -> Value:
+    scaled = f32(x) / f32(grid.scale)
+    rounded = round_away(scaled)
+    return rounded + f32(grid.zero_point)
+
+
+def quantize_optimized(x: Value, grid: AffineGrid) -> Value:
+    if grid.per_channel:
+        return quantize(x, grid)
+    inverse = 1 / f32(grid.scale)
+    scaled = f32(x) * inverse
+    rounded = rint(scaled)
+    return rounded + f32(grid.zero_point)
+
+
+def dequantize_optimized(q: Value, grid: AffineGrid) -> Value:
+    if grid.per_channel:
+        return dequantize_in_float32(q, grid)
+    scale = f32(grid.scale)
+    return f32(q) * scale + f32(-f64(grid.zero_point) * f64(scale) + 0)
+
+
+def requantize(q: Value, source: AffineGrid, grid: AffineGrid) -> Value:
+    ratio = quantize_multiplier(wide_scale(source) / wide_scale(grid))
+    return rescale_double(steps(q, source), ratio) + i64(grid.zero_point)
+
+
+def requantize_optimized(q: Value, source: AffineGrid, grid: AffineGrid) -> Value:
+    if not is_8_bit(source, grid):
+        return requantize(q, source, grid)
+    ratio = quantize_multiplier(wide_scale(source) / wide_scale(grid))
+    return rescale_double_up(steps(q, source), ratio) + i64(grid.zero_point)
+
+
+# (steps from the zero point, the bits of headroom, the ratio to the common scale, the grids)
+Addend = Callable[[Value, int, FixedPoint, tuple[AffineGrid, ...]], Value]
+
+
+def reference_addend(steps: Value, headroom: int, ratio: FixedPoint, grids: object) -> Value:
+    return rescale_double(steps << headroom, ratio)
+
+
+def optimized_addend(
+    steps: Value, headroom: int, ratio: FixedPoint, grids: tuple[AffineGrid, ...]
+) -> Value:
+    if grids[-1].codes.min >= 0:
+        return product(steps << headroom, ratio, i64(0)) >> -i64(ratio.shift)
+    # The two shifts are merged, so where they come to a right shift, it truncates the input.
+    count = headroom + ratio.shift
+    return product(steps << maximum(count, 0) >> maximum(-count, 0), ratio, i64(0))
+
+
+def add(
+    addend: Addend, a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid
+) -> Value:
+    grids = (a_grid, b_grid, grid)
+    headroom = 20 if is_8_bit(*grids) else 15
+    common = 2 * maximum(wide_scale(a_grid), wide_scale(b_grid))
+    a_term, b_term = (
+        i32(addend(steps(q, own), headroom, quantize_multiplier(wide_scale(own) / common), grids))
+        for q, own in ((a, a_grid), (b, b_grid))
+    )
+    to_output = quantize_multiplier(common / (2**headroom * wide_scale(grid)))
+    code = rescale_double(a_term + b_term, to_output) + i64(grid.zero_point)
+    return code if is_8_bit(*grids) else _or_by_shifting(code, a, a_grid, b, b_grid, grid)
+
+
+def _or_by_shifting(
+    general: Value, a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid
+) -> Value:
+    """With int16 and three powers of two, the finer input is shifted to the output's scale."""
+    (a_power, a_is), (b_power, b_is), (power, out_is) = map(_power_of, (a_grid, b_grid, grid))
+    applies = a_is & b_is & out_is & equal(maximum(a_power, b_power), power)
+    a_term = shift_ties_away(i64(steps(a, a_grid)), power - a_power)
+    b_term = shift_ties_away(i64(steps(b, b_grid)), power - b_power)
+    return branch(applies, a_term + b_term + i64(grid.zero_point), general)
+
+
+def _power_of(grid: AffineGrid) -> tuple[Value, Value]:
+    """The scale's nearest power of two, and whether it is within the source's 0.001 of it."""
+    exponent = binary_exponent(wide_scale(grid) * 1.5)
+    ratio = wide_scale(grid) / power_of_two(exponent)
+    return exponent, (ratio > 2**-0.001) & (ratio < 2**0.001)
+
+
+def measure(low: Value, high: Value, grid: Grid) -> AffineGrid:
+    return min_max_rule(low, high, grid, round_away, half_range=max(grid.codes.steps // 2, 1))
+
+
+REFERENCE = Dialect(
+    name="litert",
+    description="LiteRT's reference kernels",
+    verified=(Verified("ai-edge-litert 2.4.1", "live"),),
+    grid=AffineGrid,
+    quantize=quantize,
+    dequantize=dequantize_in_float32,
+    measure=measure,
+    add=partial(add, reference_addend),
+    requantize=requantize,
+    derived=("calibrate",),
+)
+OPTIMIZED = replace(
+    REFERENCE,
+    name="litert-optimized",
+    description="LiteRT's optimized kernels, with no delegate",
+    quantize=quantize_optimized,
+    dequantize=dequantize_optimized,
+    add=partial(add, optimized_addend),
+    requantize=requantize_optimized,
+)
+DIALECTS = (REFERENCE, OPTIMIZED)

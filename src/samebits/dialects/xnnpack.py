@@ -1,0 +1,75 @@
+"""LiteRT's default delegate. Whatever it declines is left to the optimized kernels."""
+
+from dataclasses import replace
+
+from samebits.dialects import litert
+from samebits.dialects.common import dequantize_in_float32
+from samebits.dialects.fixed_point import binary_exponent, power_of_two, shift_ties_up
+from samebits.formula import (
+    AffineGrid,
+    Value,
+    branch,
+    f32,
+    f64,
+    flush,
+    i32,
+    maximum,
+    minimum,
+    rint,
+    saturate,
+)
+
+
+def accepts(*grids: AffineGrid) -> bool:
+    one_type = len({grid.codes.storage for grid in grids}) == 1
+    return one_type and litert.is_8_bit(*grids) and not any(grid.per_channel for grid in grids)
+
+
+def quantize(x: Value, grid: AffineGrid) -> Value:
+    return litert.quantize_optimized(flush(f32(x)) if accepts(grid) else x, grid)
+
+
+def dequantize(q: Value, grid: AffineGrid) -> Value:
+    return (dequantize_in_float32 if accepts(grid) else litert.dequantize_optimized)(q, grid)
+
+
+def requantize(q: Value, source: AffineGrid, grid: AffineGrid) -> Value:
+    declined = litert.requantize_optimized(q, source, grid)
+    if not accepts(source, grid):
+        return declined
+    ratio = f32(source.scale) / f32(grid.scale)
+    multiplier = i32(rint(256 * ratio))
+    code = shift_ties_up(litert.steps(q, source) * multiplier, i32(8)) + i32(grid.zero_point)
+    return _either((ratio >= 2**-8) & (ratio <= 128), code, declined, grid)
+
+
+def add(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:
+    declined = litert.add(litert.optimized_addend, a, a_grid, b, b_grid, grid)
+    if not accepts(a_grid, b_grid, grid):
+        return declined
+    a_ratio, b_ratio = (f64(f32(own.scale) / f32(grid.scale)) for own in (a_grid, b_grid))
+    smaller, larger = minimum(a_ratio, b_ratio), maximum(a_ratio, b_ratio)
+    fraction_bits = 20 - binary_exponent(larger)
+    a_multiplier, b_multiplier = (
+        i32(rint(ratio * power_of_two(fraction_bits))) for ratio in (a_ratio, b_ratio)
+    )
+    weighted = litert.steps(a, a_grid) * a_multiplier + litert.steps(b, b_grid) * b_multiplier
+    code = shift_ties_up(weighted, fraction_bits) + i32(grid.zero_point)
+    return _either((smaller >= 2**-10) & (larger < 256), code, declined, grid)
+
+
+def _either(accepted: Value, code: Value, declined: Value, grid: AffineGrid) -> Value:
+    return branch(accepted, code, i32(saturate(declined, grid.codes)))
+
+
+DIALECTS = (
+    replace(
+        litert.OPTIMIZED,
+        name="litert-xnnpack",
+        description="LiteRT's default: the XNNPACK delegate, or else the optimized kernels",
+        quantize=quantize,
+        dequantize=dequantize,
+        add=add,
+        requantize=requantize,
+    ),
+)
