@@ -1,5 +1,6 @@
 """LiteRT's builtin kernels: the reference ones, and the vector bodies of the optimized ones."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -82,37 +83,54 @@ def requantize_optimized(q: Value, source: AffineGrid, grid: AffineGrid) -> Valu
     return rescale_double_up(steps(q, source), ratio) + i64(grid.zero_point)
 
 
-# (steps from the zero point, the bits of headroom, the ratio to the common scale, the grids)
-Addend = Callable[[Value, int, FixedPoint, tuple[AffineGrid, ...]], Value]
+# (steps from the zero point, bits of headroom, ratio to the common scale) -> one term of the sum
+Addend = Callable[[Value, int, FixedPoint], Value]
 
 
-def reference_addend(steps: Value, headroom: int, ratio: FixedPoint, grids: object) -> Value:
+def rounded_twice(steps: Value, headroom: int, ratio: FixedPoint) -> Value:
     return rescale_double(steps << headroom, ratio)
 
 
-def optimized_addend(
-    steps: Value, headroom: int, ratio: FixedPoint, grids: tuple[AffineGrid, ...]
-) -> Value:
-    if grids[-1].codes.min >= 0:
-        return product(steps << headroom, ratio, i64(0)) >> -i64(ratio.shift)
+def floored_after(steps: Value, headroom: int, ratio: FixedPoint) -> Value:
+    return product(steps << headroom, ratio, i64(0)) >> -i64(ratio.shift)
+
+
+def shifted_before(steps: Value, headroom: int, ratio: FixedPoint) -> Value:
     # The two shifts are merged, so where they come to a right shift, it truncates the input.
     count = headroom + ratio.shift
     return product(steps << maximum(count, 0) >> maximum(-count, 0), ratio, i64(0))
 
 
-def add(
+def optimized_addend(grid: AffineGrid) -> Addend:
+    """Each type and each way of broadcasting has a loop of its own."""
+    broadcasts = grid.broadcast.strip("=") != ""
+    has_fast_loop = is_8_bit(grid) and re.fullmatch("=?(a=?b?|b=?a?)=?", grid.broadcast)
+    if broadcasts and not has_fast_loop:
+        return rounded_twice
+    if grid.codes.min >= 0 or grid.broadcast[:1] in ("a", "b"):
+        return floored_after
+    return shifted_before
+
+
+def add_with(
     addend: Addend, a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid
 ) -> Value:
-    grids = (a_grid, b_grid, grid)
-    headroom = 20 if is_8_bit(*grids) else 15
+    narrow = is_8_bit(a_grid, b_grid, grid)
+    headroom = 20 if narrow else 15
     common = 2 * maximum(wide_scale(a_grid), wide_scale(b_grid))
     a_term, b_term = (
-        i32(addend(steps(q, own), headroom, quantize_multiplier(wide_scale(own) / common), grids))
+        i32(addend(steps(q, own), headroom, quantize_multiplier(wide_scale(own) / common)))
         for q, own in ((a, a_grid), (b, b_grid))
     )
     to_output = quantize_multiplier(common / (2**headroom * wide_scale(grid)))
     code = rescale_double(a_term + b_term, to_output) + i64(grid.zero_point)
-    return code if is_8_bit(*grids) else _or_by_shifting(code, a, a_grid, b, b_grid, grid)
+    return code if narrow else _or_by_shifting(code, a, a_grid, b, b_grid, grid)
+
+
+def add_optimized(
+    a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid
+) -> Value:
+    return add_with(optimized_addend(grid), a, a_grid, b, b_grid, grid)
 
 
 def _or_by_shifting(
@@ -145,7 +163,7 @@ REFERENCE = Dialect(
     quantize=quantize,
     dequantize=dequantize_in_float32,
     measure=measure,
-    add=partial(add, reference_addend),
+    add=partial(add_with, rounded_twice),
     requantize=requantize,
     derived=("calibrate",),
 )
@@ -155,7 +173,7 @@ OPTIMIZED = replace(
     description="LiteRT's optimized kernels, with no delegate",
     quantize=quantize_optimized,
     dequantize=dequantize_optimized,
-    add=partial(add, optimized_addend),
+    add=add_optimized,
     requantize=requantize_optimized,
 )
 DIALECTS = (REFERENCE, OPTIMIZED)

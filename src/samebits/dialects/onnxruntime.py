@@ -40,7 +40,7 @@ def dequantize(q: Value, grid: AffineGrid) -> Value:
 
 def add(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:
     """QLinearAdd. It does not commute, and it takes a repeated operand second."""
-    if a_grid.repeated:
+    if grid.broadcast[:1] in ("a", ""):
         a, a_grid, b, b_grid = b, b_grid, a, a_grid
     a_ratio, b_ratio = scale_of(a_grid) / scale_of(grid), scale_of(b_grid) / scale_of(grid)
     zeros = fma(a_ratio, f32(a_grid.zero_point), b_ratio * f32(b_grid.zero_point))

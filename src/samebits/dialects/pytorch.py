@@ -101,12 +101,16 @@ def fake_quantize(x: Value, grid: AffineGrid) -> Value:
     code = clamp_to_codes(code, grid.codes)
     # The source multiplies in float64. Two float32 factors give the same bits in float32.
     if x.type == F64 or has_float_zero_point(grid):
-        code = f64(code)
+        code = f64(code) + 0  # it passes through an integer, which has no -0
     return steps_from_zero(code, grid) * cast(f32(grid.scale), code.type)
 
 
 def inside(x: Value, grid: AffineGrid) -> Value:
-    return within_codes(fake_code(x, grid), grid.codes)
+    code = fake_code(x, grid)
+    if grid.per_channel:
+        return within_codes(code, grid.codes)
+    # Per tensor the bounds are rounded to the code's type, so 2^31 counts as an int32.
+    return (code >= grid.codes.min) & (code <= grid.codes.max)
 
 
 def backward_grid(grid: AffineGrid) -> AffineGrid:

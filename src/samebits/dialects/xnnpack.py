@@ -44,7 +44,7 @@ def requantize(q: Value, source: AffineGrid, grid: AffineGrid) -> Value:
 
 
 def add(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:
-    declined = litert.add(litert.optimized_addend, a, a_grid, b, b_grid, grid)
+    declined = litert.add_optimized(a, a_grid, b, b_grid, grid)
     if not accepts(a_grid, b_grid, grid):
         return declined
     a_ratio, b_ratio = (f64(f32(own.scale) / f32(grid.scale)) for own in (a_grid, b_grid))

@@ -16,7 +16,9 @@ class Grid:
     per_channel: bool = False  # true for blocks too
     measured: bool = False
     symmetric: bool = False
-    repeated: bool = False  # in add: this operand is one number along the innermost axis
+    # For the result of add: from the innermost axis outwards, which operand is repeated ("a", "b")
+    # or neither ("="). Axes of length 1 are left out, and neighbours of one kind count once.
+    broadcast: str = "="
 
     def affine(self, scale: Value, zero_point: Value) -> "AffineGrid":
         return AffineGrid(scale, zero_point, **self._facts())

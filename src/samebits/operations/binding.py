@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, zip_longest
 from math import prod
 from typing import NoReturn
 
@@ -42,8 +43,8 @@ def _bind(operation: Operation, specs: tuple[Spec, ...], out: Spec | None, call:
     tensors = dict(zip(holds, specs, strict=False))
     arguments = [_tensor(operation, name, holds[name], spec) for name, spec in tensors.items()]
     shape = _common_shape(operation, dict(zip(arguments, specs, strict=False)))
-    repeated = tuple(
-        _is_repeated(spec.shape, shape) and operation.name == "add" for spec in tensors.values()
+    broadcast = (
+        _broadcast_pattern(specs[0].shape, specs[1].shape) if operation.name == "add" else "="
     )
 
     # A tensor of codes has a grid of its own. Any further grid belongs to the result.
@@ -67,7 +68,9 @@ def _bind(operation: Operation, specs: tuple[Spec, ...], out: Spec | None, call:
     arguments += (argument(f"number {i}", s.type, Level.UNIFORM) for i, s in enumerate(rest))
 
     axis, block_size = groupings.pop() if groupings else (None, None)
-    graph, messages = trace(operation.without_signatures(), tuple(arguments), repeated)
+    if axis is None and operation.name == "fake_quantize_grad" and len(specs) > 3:
+        group_shape = max(specs[2].shape, specs[3].shape)  # () or (1,), as the parameters have it
+    graph, messages = trace(operation.without_signatures(), tuple(arguments), broadcast)
     if out is not None:
         _check_out(out, graph.outputs[0], shape)
     problem = Problem(graph, tuple(arguments), specs, shape, axis, block_size, group_shape, out)
@@ -89,10 +92,11 @@ def _tensor(operation: Operation, name: str, holds: str, spec: Spec) -> Value:
     return argument(name, item, Level.ELEMENT)
 
 
-def _is_repeated(own: Shape, shape: Shape) -> bool:
-    """Whether a tensor is one number along the innermost axis that has more than one."""
-    lengths = zip(reversed(own), reversed(shape), strict=False)
-    return next((mine == 1 for mine, common in lengths if common > 1), True)
+def _broadcast_pattern(a: Shape, b: Shape) -> str:
+    """See `Grid.broadcast`."""
+    pairs = zip_longest(reversed(a), reversed(b), fillvalue=1)
+    kinds = ("=" if m == n else "a" if m == 1 else "b" for m, n in pairs if (m, n) != (1, 1))
+    return "".join(kind for kind, _ in groupby(kinds))
 
 
 def _common_shape(operation: Operation, tensors: dict[Value, Spec]) -> Shape:

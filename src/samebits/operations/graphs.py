@@ -27,10 +27,8 @@ LEARNABLE = "learnable"
 class Trace:
     """One operation's symbolic operands, and the checks that come up while it is traced."""
 
-    def __init__(
-        self, operation: Operation, parameters: Sequence[Value], repeated: tuple[bool, ...]
-    ) -> None:
-        self.operation, self.repeated = operation, repeated
+    def __init__(self, operation: Operation, parameters: Sequence[Value], broadcast: str) -> None:
+        self.operation, self.broadcast = operation, broadcast
         self.checks: grids.Checks = {}
         rest = iter(parameters)
         self.pairs = [[next(rest) for _ in PARAMETER_NAMES[form.kind]] for form in operation.forms]
@@ -137,9 +135,7 @@ def _between_grids(trace: Trace, *tensors: Value) -> list[Value]:
         others = ", ".join(key for key, dialect in REGISTRY.items() if getattr(dialect, name))
         raise ValueError(f"the dialect {trace.dialect.name!r} has no {name}. These do: {others}.")
     *sources, grid = (trace.grid(F32, index) for index in range(len(tensors) + 1))
-    sources = [
-        replace(own, repeated=flag) for own, flag in zip(sources, trace.repeated, strict=True)
-    ]
+    grid = replace(grid, broadcast=trace.broadcast)
     code = formula(*(item for pair in zip(tensors, sources, strict=True) for item in pair), grid)
     codes = saturate(derived.without_nan(code, grid), grid.codes)
     if trace.numbers:
@@ -211,12 +207,12 @@ SIGNATURES = {
 
 @lru_cache(maxsize=4096)
 def trace(
-    operation: Operation, arguments: tuple[Value, ...], repeated: tuple[bool, ...]
+    operation: Operation, arguments: tuple[Value, ...], broadcast: str
 ) -> tuple[Graph, tuple[str, ...]]:
     """The graph, and what to tell the user when each of its checks fails."""
     signature = SIGNATURES[operation.name]
     count = len(signature.tensors)
-    state = Trace(operation, arguments[count:], repeated)
+    state = Trace(operation, arguments[count:], broadcast)
     outputs = signature.outputs(state, *arguments[:count])
     checks = dict(zip(_per_group(*state.checks), state.checks.values(), strict=True))
     return Graph(tuple(outputs), tuple(checks)), tuple(checks.values())

@@ -1,0 +1,128 @@
+"""Records results from runtimes that cannot share an environment with the live ones.
+
+From the repository's root, with the Python of an environment that has the runtime:
+
+    python -m tests.recordings.record torch         # torch==2.14.1
+    python -m tests.recordings.record tensorflow    # tensorflow-cpu==2.8.4, protobuf<3.20
+    python -m tests.recordings.record mxnet         # mxnet==1.9.1, numpy<1.24
+
+The last two need Python 3.8. Each case is stored as the arrays `NUMBER.FIELD`.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tests.support import inputs
+
+
+def record_torch():
+    import torch
+
+    cases = []
+    for dtype, low, high in (
+        (torch.quint8, 0, 255),
+        (torch.qint8, -128, 127),
+        (torch.qint32, -99, 99),
+    ):
+        for scale, zero in inputs.grids(low, high):
+            x = inputs.near_ties(scale, zero, low, high, count=40)
+            q = torch.quantize_per_tensor(torch.from_numpy(x), scale, zero, dtype)
+            fake = torch.fake_quantize_per_tensor_affine(
+                torch.from_numpy(x), scale, zero, low, high
+            )
+            results = {"codes": q.int_repr(), "y": q.dequantize(), "fake": fake}
+            cases.append(
+                {"x": x, "scale": scale, "zero_point": zero, "ends": [low, high], **results}
+            )
+        scales, zeros, x = inputs.channels(low, high)
+        x = x[:, ::3].copy()
+        q = torch.quantize_per_channel(*map(torch.from_numpy, (x, scales, zeros)), 0, dtype)
+        cases.append(
+            {
+                "x": x,
+                "scale": scales,
+                "zero_point": zeros,
+                "codes": q.int_repr(),
+                "y": q.dequantize(),
+            }
+        )
+        for scales in inputs.scale_triples(1):
+            a, b = (
+                codes[::63][:1024].copy() for codes in inputs.code_pairs(q.int_repr().numpy().dtype)
+            )
+            a, b = (a >> 12, b >> 12) if dtype == torch.qint32 else (a, b)
+            pair = [
+                torch._make_per_tensor_quantized_tensor(torch.from_numpy(codes), scale, 5)
+                for codes, scale in ((a, scales[0]), (b, scales[1]))
+            ]
+            total = torch.ops.quantized.add(*pair, scales[2], 5).int_repr()
+            cases.append({"a": a, "b": b, "scales": scales, "sum": total})
+    return torch.__version__.split("+")[0], cases
+
+
+def record_tensorflow():
+    import tensorflow as tf
+
+    cases = []
+    for bits, narrow in ((2, False), (4, True), (8, False), (8, True), (16, False)):
+        ranges = np.float32(inputs.ranges(3))
+        levels, columns = 2**bits - 1 - narrow, []
+        for low, high in ranges.tolist():
+            step = (high - low) / levels
+            x = inputs.near_ties(step, min(max(round(-low / step), 0), levels), 0, levels, count=30)
+            columns.append(np.resize(inputs.with_extremes(x), 350))
+        x, settings = np.stack(columns, axis=1), {"num_bits": bits, "narrow_range": narrow}
+        each = list(zip(columns, ranges.tolist()))  # noqa: B905
+        quantization = tf.quantization
+        results = {
+            "args": [quantization.fake_quant_with_min_max_args(c, *r, **settings) for c, r in each],
+            "vars": [quantization.fake_quant_with_min_max_vars(c, *r, **settings) for c, r in each],
+            "per_channel": quantization.fake_quant_with_min_max_vars_per_channel(
+                x, *ranges.T, **settings
+            ),
+        }
+        cases.append({"x": x, "ranges": ranges, **settings, **results})
+    return tf.__version__, cases
+
+
+def record_mxnet():
+    import mxnet as mx
+
+    cases = []
+    for low, high in [(0.0, 255.0), *inputs.ranges(5)]:
+        step = (high - low) / 255
+        x = inputs.near_ties(step, -low / step, 0, 255, count=60)
+        given = {"min_calib_range": low, "max_calib_range": high}
+        unbounded = np.concatenate([x, inputs.extremes()[1:]])
+        for data, bounds in ((unbounded, given), (np.clip(x, low, high), {})):
+            # Any other rank crashes the wheel.
+            results = mx.nd.contrib.quantize_asym(mx.nd.array(data[None, None]), **bounds)
+            codes, scale, shift = (result.asnumpy() for result in results)
+            bounds = list(bounds.values())
+            cases.append(
+                {
+                    "x": data[None, None],
+                    "bounds": bounds,
+                    "codes": codes,
+                    "scale": scale,
+                    "shift": shift,
+                }
+            )
+    return mx.__version__, cases
+
+
+if __name__ == "__main__":
+    runtime = sys.argv[1]
+    version, cases = {
+        "torch": record_torch,
+        "tensorflow": record_tensorflow,
+        "mxnet": record_mxnet,
+    }[runtime]()
+    arrays = {
+        f"{n}.{field}": np.asarray(value)
+        for n, case in enumerate(cases)
+        for field, value in case.items()
+    }
+    np.savez_compressed(Path(__file__).with_name(f"{runtime}-{version}.npz"), **arrays)

@@ -1,0 +1,75 @@
+"""Builds calls of every operator, for tests that compare two ways of running them."""
+
+import ml_dtypes
+import numpy as np
+
+import samebits as sb
+from tests.support import inputs
+
+DIALECTS = list(sb.dialects())
+FLOAT_TYPES = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
+
+
+def tensor(shape, dtype=np.float32, seed=0, *, finite=False):
+    """Near-ties of a step of 0.1, shuffled, with NaN and infinities unless `finite`."""
+    pool = inputs.near_ties(0.1, 3, -128, 127, dtype)
+    pool = pool if finite else np.concatenate([pool, np.tile(inputs.extremes(dtype), 3)])
+    return np.random.default_rng(seed).choice(pool, shape)
+
+
+def codes(shape, dtype="int8", seed=0):
+    span = sb.Int.of(dtype)
+    rng = np.random.default_rng(seed)
+    return rng.integers(span.min, span.max, shape, span.storage, endpoint=True)
+
+
+def group_shape(shape, axis, block_size):
+    if axis is None:
+        return ()
+    if block_size is None:
+        return (shape[axis],)
+    return tuple(-(-n // block_size) if i == axis % len(shape) else n for i, n in enumerate(shape))
+
+
+def affine(shape, dtype="int8", axis=None, block_size=None, seed=0):
+    span = sb.Int.of(dtype)
+    if axis is None:
+        return sb.Affine((0.1, 0.3, 0.25)[seed % 3], (span.min + span.max + 3) // 2, dtype)
+    groups = group_shape(shape, axis, block_size)
+    scales = np.random.default_rng(seed).choice(np.float32([0.1, 0.1, 0.3, 0.05, 1 / 255]), groups)
+    return sb.Affine(scales, codes(groups, dtype, seed), dtype, axis, block_size)
+
+
+def ranged(shape, dtype="int8", axis=None, block_size=None):
+    if axis is None:
+        return sb.Range(-13.1, 12.4, dtype)
+    ends = np.random.default_rng(1).uniform(0.5, 14, (2, *group_shape(shape, axis, block_size)))
+    return sb.Range(-np.float32(ends[0]), np.float32(ends[1]), dtype, axis, block_size)
+
+
+def every_operator(dialect, shape, real=np.float32, dtype="int8", axis=None, block_size=None):
+    """(function, *arguments) for each operator of the dialect."""
+    x, finite = tensor(shape, real), tensor(shape, real, finite=True)
+    dy = tensor(shape, real, 1, finite=True)
+    grid, other = (affine(shape, dtype, axis, block_size, seed) for seed in (0, 1))
+    own = (
+        ranged(shape, dtype, axis, block_size)
+        if dialect.startswith(("tensorflow", "mxnet"))
+        else grid
+    )
+    q = sb.Quantized(codes(shape, dtype), own)
+    calls = [
+        (sb.quantize, x, own, dialect),
+        (sb.dequantize, q, dialect, real),
+        (sb.fake_quantize, x, own, dialect),
+        (sb.quantize, finite, sb.Dynamic(dtype, axis, block_size), dialect),
+        (sb.fake_quantize_grad, dy, finite, own, dialect, True, 0.25),
+    ]
+    operators = sb.dialects()[dialect].operators
+    if dialect.startswith("litert") and sb.Int.of(dtype).bits > 16:
+        return calls
+    if "add" in operators:
+        calls.append((sb.add, q, sb.Quantized(codes(shape, dtype, 1), other), other, dialect))
+    if "requantize" in operators:
+        calls.append((sb.requantize, q, other, dialect))
+    return calls
