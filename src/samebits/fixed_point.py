@@ -9,7 +9,7 @@ from samebits.dialects import fixed_point
 from samebits.formula.types import F64
 from samebits.formula.value import Level, argument
 from samebits.operations.operation import Form, Operation
-from samebits.params import index_argument, operand_argument
+from samebits.arguments import index_argument, operand_argument
 from samebits.targets.reference import evaluate
 
 

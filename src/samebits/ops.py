@@ -77,7 +77,7 @@ def fake_quantize_grad(
 
 def straight_through(x: Any, params: Dynamic, mask_by: Callable[[], Range], dialect: str) -> Any:
     """`fake_quantize` on one grid, with the gradient that it would have on another."""
-    if framework_of(x) not in ("torch", "jax", "tensorflow"):
+    if framework_of(type(x)) not in ("torch", "jax", "tensorflow"):
         return fake_quantize(x, params, dialect)
     bounds = mask_by()
     operation = _operation("fake_quantize", dialect, params)
@@ -110,7 +110,7 @@ def add(
     operands = a_params._operands + b_params._operands + params._operands
     if clamp is not None:
         operands += _clamp("add", clamp, params)
-    operation = _new(Operation, ("add", dialect, forms, "", None))
+    operation = _new(Operation, ("add", dialect, forms, "", None, False))
     return _new(Quantized, (execute(operation, (a_codes, b_codes), operands, out)[0], params))
 
 
@@ -128,7 +128,7 @@ def requantize(
     operands = source._operands + params._operands
     if clamp is not None:
         operands += _clamp("requantize", clamp, params)
-    operation = _new(Operation, ("requantize", dialect, (source._form, params._form), "", None))
+    operation = _new(Operation, ("requantize", dialect, (source._form, params._form), "", None, False))
     return _new(Quantized, (execute(operation, (codes,), operands, out)[0], params))
 
 
@@ -139,7 +139,7 @@ def _operation(name: str, dialect: str, params: Params, option: str = "") -> Ope
         )
     if type(dialect) is not str:
         find(dialect)
-    return _new(Operation, (name, dialect, (params._form,), option, None))
+    return _new(Operation, (name, dialect, (params._form,), option, None, False))
 
 
 def _measured(dynamic: Params, dialect: str, first: Any, second: Any) -> Affine | Range:

@@ -1,14 +1,15 @@
 """The grids that users pass: `Affine`, `Range` and `Dynamic`."""
 
-import operator
+import sys
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from samebits.arrays.libraries import framework_of
-from samebits.arrays.numpy import as_array
+from samebits.arrays.libraries import framework_of, torch_is_compiling
+from samebits import pytrees
+from samebits.arguments import check_shapes, form_of, least_and_greatest, operand_argument, signature_of
 from samebits.formula.types import FLOATS, INTEGERS, Int
 from samebits.operations.operation import PARAMETER_NAMES, Form
 
@@ -19,17 +20,22 @@ _NO_SCALE, _INFINITE_SCALE = 2.0**-150, 2.0**128 - 2.0**103
 class Params:
     """What the three kinds of grid share."""
 
-    __slots__ = ("_form", "_operands")
+    __slots__ = ("_form", "_operands", "_static")
     _kind: ClassVar[str]
     _form: Form
     _operands: tuple[Any, ...]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if "jax" in sys.modules and not torch_is_compiling() and pytrees.waiting:
+            pytrees.register_if_possible()
+        return object.__new__(cls)
 
     @classmethod
     def _unchecked(cls, like: Form, *operands: Any) -> Self:
         """A grid of values that a kernel measured or a framework is tracing."""
         params = object.__new__(cls)
         params._operands = operands
-        params._form = Form(cls._kind, *like[1:6], False, _signature(*operands))
+        params._form = Form(cls._kind, *like[1:6], False, signature_of(*operands))
         return params
 
     @property
@@ -55,7 +61,7 @@ class Params:
     def _identity(self) -> Hashable:
         values = (
             id(value)
-            if framework_of(value)
+            if framework_of(type(value))
             else (np.shape(value), np.result_type(value), np.asarray(value).tobytes())
             for value in self._operands
         )
@@ -103,22 +109,22 @@ class Affine(Params):
         if type(zero_point) is not int or abs(zero_point) >= 2**63:
             zero_point = operand_argument(zero_point, "Affine: zero_point", real=False)
         self._operands = (scale, zero_point)
-        self._form = form = _form(
-            "affine", dtype, axis, block_size, False, _signature(scale, zero_point)
+        self._form = form = form_of(
+            "affine", dtype, axis, block_size, False, signature_of(scale, zero_point)
         )
-        for value in _ends(scale):
+        for value in least_and_greatest(scale):
             if not _NO_SCALE < value < _INFINITE_SCALE:
                 raise ValueError(
                     f"Affine: scale must be finite and positive in float32, not {value}."
                 )
-        for value in _ends(zero_point):
+        for value in least_and_greatest(zero_point):
             if not form.lowest <= value <= form.highest:
                 raise ValueError(
                     f"Affine: zero_point must be from {form.lowest} to {form.highest} "
                     f"for the dtype {form.codes}, not {value}."
                 )
-        if type(form.signature) is not str:
-            _check_shapes(form, scale, zero_point)
+        if type(scale) is not float or type(zero_point) is not int:
+            check_shapes(form, scale, zero_point)
 
     @property
     def scale(self) -> Any:
@@ -146,16 +152,16 @@ class Range(Params):
         low = min if type(min) is float else operand_argument(min, "Range: min", real=True)
         high = max if type(max) is float else operand_argument(max, "Range: max", real=True)
         self._operands = (low, high)
-        self._form = form = _form("range", dtype, axis, block_size, False, _signature(low, high))
+        self._form = form = form_of("range", dtype, axis, block_size, False, signature_of(low, high))
         for name, value in (("min", low), ("max", high)):
-            for end in _ends(value):
+            for end in least_and_greatest(value):
                 if not -np.inf < end < np.inf:
                     raise ValueError(f"Range: {name} must be finite, not {end}.")
-        if type(form.signature) is str:
+        if type(low) is float and type(high) is float:
             if low > high:
                 raise ValueError(f"Range: min ({low}) is above max ({high}).")
             return
-        _check_shapes(form, low, high)
+        check_shapes(form, low, high)
         if (
             form.signature is not None
             and (reversed_ := np.asarray(low, float) > np.asarray(high, float)).any()
@@ -186,7 +192,7 @@ class Dynamic(Params):
         symmetric: bool = False,
     ) -> None:
         self._operands = ()
-        self._form = _form("dynamic", dtype, axis, block_size, symmetric, ())
+        self._form = form_of("dynamic", dtype, axis, block_size, symmetric, ())
 
     @property
     def symmetric(self) -> bool:
@@ -203,104 +209,5 @@ class Quantized(NamedTuple):
     params: Affine | Range
 
 
-def code_range(low: int, high: int, name: str) -> Int:
-    """`Int(low, high)`, remembered, with errors that name the caller's arguments."""
-    try:
-        return _remembered_codes(low, high)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{name}: {str(error).removeprefix('Int: ')}") from None
-
-
-_remembered_codes = lru_cache(maxsize=256, typed=True)(Int)
-
-
-def operand_argument(value: Any, name: str, *, real: bool) -> Any:
-    """A Python number, a private NumPy array, or a framework's array as it is."""
-    small_integer = type(value) is int and not real and abs(value) < 2**63
-    if type(value) is float or small_integer or framework_of(value):
-        return value
-    if type(value) is int and real:
-        return float(value) if abs(value) < 2**1023 else np.inf
-    array = as_array(value, name, "numbers").copy()
-    if array.dtype not in FLOATS + INTEGERS:
-        raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}.")
-    return array.astype(np.float64) if real and array.dtype in INTEGERS else array
-
-
-def _ends(operand: Any) -> tuple[Any, ...]:
-    """The least and greatest value, or NaN. A framework's are checked where they are used."""
-    if type(operand) is float or type(operand) is int:
-        return (operand,)
-    if type(operand) is not np.ndarray or not operand.size:
-        return ()
-    return operand.item(operand.argmin()), operand.item(operand.argmax())
-
-
-def _signature(first: Any, second: Any) -> Hashable:
-    if type(first) is float and type(second) in (int, float):
-        return "float, int" if type(second) is int else "float, float"
-    parts: list[Hashable] = []
-    for operand in (first, second):
-        if type(operand) is np.ndarray:
-            parts += (operand.dtype, operand.shape, operand.strides)
-        elif type(operand) in (int, float):
-            parts.append(type(operand).__name__)
-        else:
-            return None
-    return tuple(parts)
-
-
-def _check_shapes(form: Form, first: Any, second: Any) -> None:
-    """What can be said without the tensor. The rest is checked when the grid is used."""
-    shapes = [getattr(operand, "shape", ()) for operand in (first, second)]
-    owner, names = form.kind.title(), PARAMETER_NAMES[form.kind]
-    if form.axis is None:
-        for name, shape in zip(names, shapes, strict=True):
-            if any(length != 1 for length in shape):
-                raise ValueError(f"{owner}: {name} has shape {tuple(shape)}, so it needs an axis.")
-    elif len(shapes[0]) and len(shapes[1]) and tuple(shapes[0]) != tuple(shapes[1]):
-        raise ValueError(
-            f"{owner}: {names[0]} has shape {tuple(shapes[0])}, "
-            f"but {names[1]} has shape {tuple(shapes[1])}."
-        )
-
-
-def _form(
-    kind: str, dtype: Any, axis: Any, block_size: Any, symmetric: Any, signature: Hashable
-) -> Form:
-    try:
-        return _remembered_form(kind, dtype, axis, block_size, symmetric, signature)
-    except TypeError:
-        # An argument may have been unhashable. Without the cache, the error says which.
-        return _new_form(kind, dtype, axis, block_size, symmetric, signature)
-
-
-def _new_form(
-    kind: str, dtype: Any, axis: Any, block_size: Any, symmetric: Any, signature: Hashable
-) -> Form:
-    owner = kind.title()
-    try:
-        codes = Int.of(dtype)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{owner}: {error}") from None
-    axis, block_size = (
-        index_argument(axis, f"{owner}: axis"),
-        index_argument(block_size, f"{owner}: block_size"),
-    )
-    if block_size is not None and block_size < 1:
-        raise ValueError(f"{owner}: block_size must be at least 1, not {block_size}.")
-    if block_size is not None and axis is None:
-        raise ValueError(f"{owner}: block_size needs the axis that the blocks run along.")
-    if not isinstance(symmetric, bool | np.bool_):
-        raise TypeError(f"{owner}: symmetric must be True or False, not {symmetric!r}.")
-    storage = codes.storage.name
-    return Form(kind, codes.min, codes.max, storage, axis, block_size, bool(symmetric), signature)
-
-
-_remembered_form = lru_cache(maxsize=1024, typed=True)(_new_form)
-
-
-def index_argument(value: Any, name: str) -> int | None:
-    if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__")):
-        raise TypeError(f"{name} must be an integer or None, not {value!r}.")
-    return None if value is None else operator.index(value)
+pytrees.waiting += (Affine, Range, Dynamic)
+pytrees.register_if_possible()

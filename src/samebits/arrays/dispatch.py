@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from samebits.arrays import numpy as numpy_adapter
 from samebits.arrays.host import REMEMBERED_CALLS, HostCall
+from samebits.arrays.libraries import framework_of
 from samebits.operations.operation import Operation
 
 # Calls on plain NumPy arrays with checked parameters, which need no second look.
@@ -25,7 +26,8 @@ def execute(
         call = _seen.get(key) or _first_sight(key, operation, tensors, parameters)
         if call:
             return numpy_adapter.run(call, (*tensors, *parameters))
-    return numpy_adapter.execute(operation, tensors, parameters, out)
+    framework = framework_of(type(first)) or framework_of(type(last)) or _tracing_framework(parameters)
+    return _adapter(framework).execute(operation, tensors, parameters, out)  # type: ignore[no-any-return]
 
 
 def _first_sight(
@@ -38,3 +40,34 @@ def _first_sight(
         _seen.clear()
     call = _seen[key] = numpy_adapter.prepare(operation, tensors, parameters)
     return call
+
+
+def _tracing_framework(parameters: Sequence[Any]) -> str | None:
+    """JAX code passes NumPy data beside traced parameters, which only JAX can then work with."""
+    traced = any("Tracer" in type(parameter).__name__ for parameter in parameters)
+    return "jax" if traced else None
+
+
+def _adapter(framework: str | None) -> Any:
+    """Import statements, because `torch.compile` cannot trace `importlib`."""
+    if framework == "torch":
+        import samebits.arrays.torch
+
+        return samebits.arrays.torch
+    if framework == "jax":
+        import samebits.arrays.jax
+
+        return samebits.arrays.jax
+    if framework == "tensorflow":
+        import samebits.arrays.tensorflow
+
+        return samebits.arrays.tensorflow
+    if framework == "cupy":
+        import samebits.arrays.cupy
+
+        return samebits.arrays.cupy
+    if framework == "dask":
+        import samebits.arrays.dask
+
+        return samebits.arrays.dask
+    return numpy_adapter

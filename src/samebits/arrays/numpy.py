@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samebits.arrays.host import NUMBER_SPECS, HostCall, host_call
-from samebits.operations.graphs import SIGNATURES
+from samebits.arrays.libraries import describe
+from samebits.arrays.overlap import clashes
 from samebits.operations.operation import Operation
 from samebits.targets.problem import Spec
 
@@ -15,18 +16,15 @@ from samebits.targets.problem import Spec
 def execute(
     operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
 ) -> list[Any]:
-    signature = SIGNATURES[operation.name]
-    arrays = [
-        as_array(tensor, f"{signature.call}: {name}", holds)
-        for tensor, (name, holds) in zip(tensors, signature.tensors.items(), strict=True)
-    ]
+    operands = [host_operand(operation, *item) for item in enumerate((*tensors, *parameters))]
+    arrays, parameters = operands[: len(tensors)], operands[len(tensors) :]
     if out is None:
         return run(prepare(operation, arrays, parameters), (*arrays, *parameters))
 
     if not isinstance(out, np.ndarray):
-        raise TypeError(f"{signature.call}: out must be a NumPy array, not {type(out).__name__}.")
+        raise TypeError(f"{operation.call}: out must be a NumPy array, not {type(out).__name__}.")
     if not out.flags.writeable:
-        raise ValueError(f"{signature.call}: out is read-only.")
+        raise ValueError(f"{operation.call}: out is read-only.")
     if not out.dtype.isnative:
         native = out.view(out.dtype.newbyteorder())
         results = execute(operation, tensors, parameters, native)
@@ -55,15 +53,27 @@ def spec_of(operand: Any) -> Spec:
     return NUMBER_SPECS.get(type(operand)) or Spec(operand.dtype, operand.shape, operand.strides)
 
 
+def host_operand(operation: Operation, index: int, operand: Any) -> Any:
+    """An operand as a NumPy array in this machine's byte order, or as the number that it is."""
+    tensors = operation.tensors
+    if index >= len(tensors):
+        plain = type(operand) in NUMBER_SPECS or type(operand) is np.ndarray
+        return operand if plain else as_array(operand, f"{operation.call}: a parameter", "numbers")
+    name = list(tensors)[index]
+    return as_array(operand, f"{operation.call}: {name}", tensors[name])
+
+
 def as_array(tensor: Any, name: str, holds: str = "floats") -> NDArray[Any]:
     if type(tensor) is not np.ndarray:
         if hasattr(tensor, "mask") and isinstance(tensor, np.ndarray):
             raise TypeError(f"{name} is a masked array. Pass its .filled(value) instead.")
+        if "gpu" in (place := str(getattr(tensor, "device", "")).lower()) or "cuda" in place:
+            raise ValueError(f"{name} is {describe(tensor)}, but the other arrays are on the CPU.")
         typed = hasattr(tensor, "dtype")
         try:
             tensor = np.asarray(tensor)
-        except ValueError as error:
-            raise ValueError(f"{name} is not an array: {error}") from None
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(f"{name} is {describe(tensor)} that NumPy cannot read: {error}") from None
         if holds == "floats" and not typed and tensor.dtype.kind in "iu":
             tensor = tensor.astype(np.float64)
     array: NDArray[Any] = tensor
@@ -71,12 +81,6 @@ def as_array(tensor: Any, name: str, holds: str = "floats") -> NDArray[Any]:
 
 
 def _clashes(array: NDArray[Any], out: NDArray[Any]) -> bool:
-    """Whether writing `out` could change an element of `array` before it is read."""
     if array is out or not np.may_share_memory(array, out):
         return False
-    same_steps = (array.shape, array.strides, array.itemsize) == (
-        out.shape,
-        out.strides,
-        out.itemsize,
-    )
-    return not (same_steps and array.ctypes.data == out.ctypes.data)
+    return clashes(array.ctypes.data, spec_of(array), out.ctypes.data, spec_of(out))

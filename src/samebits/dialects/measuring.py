@@ -6,6 +6,7 @@ from samebits.dialects.common import as_zero_point, with_zero
 from samebits.formula import (
     AffineGrid,
     Grid,
+    Int,
     Value,
     clamp,
     equal,
@@ -21,19 +22,24 @@ EPSILON = 2.0**-23
 SMALLEST_SCALE = 6.1e-5  # FBGEMM keeps the scale a normal float16
 
 
-def observer_rule(low: Value, high: Value, grid: Grid, eps: float = EPSILON) -> AffineGrid:
+def observer_rule(low: Value, high: Value, grid: Grid, eps: Value | float = EPSILON, middle: Value | None = None) -> AffineGrid:
     """PyTorch's min-max observers, in float32."""
     codes = grid.codes
     low, high = with_zero(f32(low), f32(high))
     if grid.symmetric:
         scale = maximum(maximum(-low, high) / (codes.steps / 2), eps)
-        # The middle of uint8 is 128, but that of any other unsigned range is rounded down.
-        middle = 128 if (codes.min, codes.max) == (0, 255) else (codes.min + codes.max) // 2
-        zero_point = f64(0 if codes.min < 0 else middle)
+        zero_point = f64(symmetric_middle(codes) if middle is None else middle)
     else:
         scale = maximum((high - low) / codes.steps, eps)
         zero_point = codes.min - f64(rint(low / scale))
     return grid.affine(scale, as_zero_point(zero_point, codes))
+
+
+def symmetric_middle(codes: Int) -> int:
+    """The middle of uint8 is 128, but that of any other unsigned range is rounded down."""
+    if codes.min < 0:
+        return 0
+    return 128 if (codes.min, codes.max) == (0, 255) else (codes.min + codes.max) // 2
 
 
 def fbgemm_rule(low: Value, high: Value, grid: Grid) -> AffineGrid:

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, zip_longest
+from itertools import groupby, pairwise, zip_longest
 from math import prod
-from typing import NoReturn
+from typing import Any, NoReturn
 
-import numpy as np
 
 from samebits.formula import FLOATS, Int
-from samebits.formula.types import BOOL, INTEGERS, U2, U4, U8
+from samebits.formula.types import BOOL, INTEGERS, U2, U4, U8, Type
 from samebits.formula.value import Level, Value, argument
-from samebits.operations.graphs import SIGNATURES, trace
+from samebits.operations.graphs import trace
 from samebits.operations.operation import PARAMETER_NAMES, Form, Operation
 from samebits.targets.problem import Problem, Shape, Spec, is_packed, result_spec
 
@@ -30,7 +29,7 @@ class Binding:
 
 
 def bind(operation: Operation, specs: Sequence[Spec], out: Spec | None = None) -> Binding:
-    call = SIGNATURES[operation.name].call
+    call = operation.call
     try:
         return _bind(operation, tuple(specs), out, call)
     except (TypeError, ValueError) as error:
@@ -39,7 +38,7 @@ def bind(operation: Operation, specs: Sequence[Spec], out: Spec | None = None) -
 
 
 def _bind(operation: Operation, specs: tuple[Spec, ...], out: Spec | None, call: str) -> Binding:
-    holds = SIGNATURES[operation.name].tensors
+    holds = operation.tensors
     tensors = dict(zip(holds, specs, strict=False))
     arguments = [_tensor(operation, name, holds[name], spec) for name, spec in tensors.items()]
     shape = _common_shape(operation, dict(zip(arguments, specs, strict=False)))
@@ -60,7 +59,7 @@ def _bind(operation: Operation, specs: tuple[Spec, ...], out: Spec | None, call:
         if axis is not None:
             groupings.add((axis, form.block_size))
             group_shape = _group_shape(shape, axis, form.block_size)
-        suffix = f" of {owner}" if len(operation.forms) > 1 else ""
+        suffix = f" of {owner}" if operation.name in ("add", "requantize") else ""
         wanted = None if axis is None else group_shape
         arguments += _parameters(form, suffix, rest, wanted, f"{owner} has shape {own_shape}")
     if len(groupings) > 1:
@@ -68,13 +67,31 @@ def _bind(operation: Operation, specs: tuple[Spec, ...], out: Spec | None, call:
     arguments += (argument(f"number {i}", s.type, Level.UNIFORM) for i, s in enumerate(rest))
 
     axis, block_size = groupings.pop() if groupings else (None, None)
-    if axis is None and operation.name == "fake_quantize_grad" and len(specs) > 3:
-        group_shape = max(specs[2].shape, specs[3].shape)  # () or (1,), as the parameters have it
+    if axis is None and operation.name in ("fake_quantize_grad", "observe"):
+        # A gradient has its parameter's shape, () or (1,), and an observer's state keeps its own.
+        group_shape = max((spec.shape for spec in specs[len(tensors) :][:2]), default=())
     graph, messages = trace(operation.without_signatures(), tuple(arguments), broadcast)
     if out is not None:
         _check_out(out, graph.outputs[0], shape)
     problem = Problem(graph, tuple(arguments), specs, shape, axis, block_size, group_shape, out)
     return Binding(problem, call, messages)
+
+
+def outline(
+    operation: Operation, types: Sequence[Type], shapes: Sequence[Any]
+) -> list[tuple[Type, tuple[int | None, ...]]]:
+    """Each result's type and shape, where some of the operands' lengths may be None."""
+    if not any(None in shape for shape in shapes):
+        results = bind(operation, list(map(Spec.dense, types, shapes))).problem.results
+        return [(spec.type, spec.shape) for spec in results]
+    # With every length 1 the types and ranks come out right. The real call checks the lengths.
+    small = [Spec.dense(type, (1,) * len(shape)) for type, shape in zip(types, shapes, strict=True)]
+    problem = bind(operation._replace(shape=operation.shape and (1,) * len(operation.shape)), small).problem
+    shape = operation.shape or (shapes[0] if operation.name != "add" else (None,) * len(problem.shape))
+    return [
+        (spec.type, shape if value.level == Level.ELEMENT and not is_packed(value) else (None,) * len(spec.shape))
+        for value, spec in zip(problem.graph.outputs, problem.results, strict=True)
+    ]
 
 
 def _tensor(operation: Operation, name: str, holds: str, spec: Spec) -> Value:
@@ -103,11 +120,11 @@ def _common_shape(operation: Operation, tensors: dict[Value, Spec]) -> Shape:
     shapes = {value: spec.shape for value, spec in tensors.items() if not is_packed(value)}
     listed = " and ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
     if operation.name == "add":
-        try:
-            return np.broadcast_shapes(*shapes.values())
-        except ValueError:
-            raise ValueError(f"{listed}, which do not broadcast.") from None
-    if len(set(shapes.values())) > 1:
+        pairs = list(zip_longest(*map(reversed, shapes.values()), fillvalue=1))
+        if any(m != n and m != 1 and n != 1 for m, n in pairs):
+            raise ValueError(f"{listed}, which do not broadcast.")
+        return tuple(n if m == 1 else m for m, n in reversed(pairs))
+    if any(one != other for one, other in pairwise(shapes.values())):
         raise ValueError(f"{listed}, but they must be the same.")
     shape = next(iter(shapes.values())) if operation.shape is None else operation.shape
     for value in tensors.keys() - shapes.keys():

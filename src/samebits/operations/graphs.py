@@ -13,12 +13,12 @@ from samebits.dialects.common import exact_float, within_codes
 from samebits.dialects.dialect import Dialect, Gradient
 from samebits.dialects.fixed_point import ROUNDINGS, FixedPoint
 from samebits.dialects.registry import REGISTRY, find
-from samebits.formula import F32, FLOATS, AffineGrid, Grid, Int, Value, cast, clamp, saturate, widen
+from samebits.formula import F32, FLOATS, AffineGrid, Grid, Int, Value, cast, clamp, saturate, where, widen
 from samebits.formula.graph import Graph
 from samebits.formula.primitives import highest, i32, lowest, repeat, total
-from samebits.formula.types import INTEGERS, U2, U4, U8, Type, float_type
+from samebits.formula.types import BOOL, INTEGERS, U2, U4, U8, Type, float_type
 from samebits.formula.value import Level
-from samebits.operations import grids
+from samebits.operations import grids, observing
 from samebits.operations.operation import PARAMETER_NAMES, Operation
 
 LEARNABLE = "learnable"
@@ -33,6 +33,7 @@ class Trace:
         rest = iter(parameters)
         self.pairs = [[next(rest) for _ in PARAMETER_NAMES[form.kind]] for form in operation.forms]
         self.numbers = list(rest)
+        self.switch = cast(self.numbers.pop(), BOOL) if operation.switched else None
 
     @property
     def dialect(self) -> Dialect[Any]:
@@ -50,10 +51,14 @@ class Trace:
 
     def grid_for(self, x: Value, *, refuse_infinite: bool = True) -> Any:
         form = self.operation.forms[0]
-        if form.kind != "dynamic":
+        if form.kind not in ("dynamic", "observed"):
             return self.grid(x.type)
+        low, high = map(widen, self.pairs[0]) if self.pairs[0] else grids.extremes(x)
         checks = self.checks if refuse_infinite else {}
-        return grids.measured(self.dialect, *grids.extremes(x), grids.blank(form, x.type), checks)
+        return grids.measured(self.dialect, low, high, grids.blank(form, x.type), checks)
+
+    def if_on(self, value: Value, otherwise: Value | float) -> Value:
+        return value if self.switch is None else where(self.switch, value, otherwise)
 
 
 def _per_element(value: Value, type: Type | None = None) -> Value:
@@ -91,11 +96,13 @@ def _dequantize(trace: Trace, q: Value) -> list[Value]:
 def _fake_quantize(trace: Trace, x: Value) -> list[Value]:
     # In training an overflow must come through as NaN, for the loss scaler to see.
     grid = trace.grid_for(x, refuse_infinite=False)
-    return [_per_element(derived.fake_quantize(trace.dialect, x, grid), x.type)]
+    return [trace.if_on(_per_element(derived.fake_quantize(trace.dialect, x, grid), x.type), x)]
 
 
 def _fake_quantize_with_mask(trace: Trace, x: Value) -> list[Value]:
-    mask = derived.inside(trace.dialect, x, trace.grid_for(x, refuse_infinite=False))
+    bounded = len(trace.operation.forms) > 1
+    grid = trace.grid(x.type, 1) if bounded else trace.grid_for(x, refuse_infinite=False)
+    mask = trace.if_on(derived.inside(trace.dialect, x, grid), True)
     return [*_fake_quantize(trace, x), _per_element(mask)]
 
 
@@ -108,7 +115,7 @@ def _pass_back(trace: Trace, dy: Value, mask: Value) -> list[Value]:
 def _fake_quantize_grad(trace: Trace, dy: Value, x: Value) -> list[Value]:
     dx, first, second = _gradient(trace, dy if dy.type == x.type else cast(dy, widen(x).type), x)
     sums = (total(t) if t.level == Level.ELEMENT else t for t in (first, second) if t is not None)
-    return [_per_element(dx, x.type), *_per_group(*(cast(s, widen(x).type) for s in sums))]
+    return [trace.if_on(_per_element(dx, x.type), cast(dy, x.type)), *_per_group(*(trace.if_on(cast(s, widen(x).type), 0) for s in sums))]
 
 
 def _gradient(trace: Trace, dy: Value, x: Value) -> Gradient:
@@ -176,32 +183,32 @@ def _unpack(trace: Trace, data: Value) -> list[Value]:
     return [(cast(cast(data, U8), codes.storage) ^ -codes.min) + codes.min]
 
 
-class Signature(NamedTuple):
-    call: str  # the function that errors name
-    tensors: dict[
-        str, str
-    ]  # each one's name, and what it holds: "floats", "codes", "numbers" or "packed" items
-    outputs: Callable[..., list[Value]]
+def _extremes(trace: Trace, x: Value) -> list[Value]:
+    return list(grids.extremes(x))
 
 
-SIGNATURES = {
-    "calibrate": Signature("calibrate", {"x": "floats"}, _calibrate),
-    "quantize": Signature("quantize", {"x": "floats"}, _quantize),
-    "quantize_asym": Signature("quantize_asym", {"data": "numbers"}, _quantize_asym),
-    "dequantize": Signature("dequantize", {"codes": "codes"}, _dequantize),
-    "fake_quantize": Signature("fake_quantize", {"x": "floats"}, _fake_quantize),
-    "fake_quantize_with_mask": Signature(
-        "fake_quantize", {"x": "floats"}, _fake_quantize_with_mask
-    ),
-    "pass_back": Signature("fake_quantize", {"dy": "floats", "mask": "packed"}, _pass_back),
-    "fake_quantize_grad": Signature(
-        "fake_quantize_grad", {"dy": "floats", "x": "floats"}, _fake_quantize_grad
-    ),
-    "add": Signature("add", {"a": "codes", "b": "codes"}, _between_grids),
-    "requantize": Signature("requantize", {"codes": "codes"}, _between_grids),
-    "rescale": Signature("rescale", {"acc": "codes"}, _rescale),
-    "pack": Signature("pack", {"codes": "codes"}, _pack),
-    "unpack": Signature("unpack", {"data": "packed"}, _unpack),
+def _observe(trace: Trace, x: Value) -> list[Value]:
+    grid = grids.blank(trace.operation.forms[0], F32)
+    averages, state = trace.operation.option == observing.AVERAGE, [*trace.pairs[0], *trace.pairs[1]]
+    return _per_group(*observing.observe(trace.dialect, grid, averages, x, state, trace.numbers))
+
+
+_OUTPUTS: dict[str, Callable[..., list[Value]]] = {
+    "add": _between_grids,
+    "calibrate": _calibrate,
+    "dequantize": _dequantize,
+    "extremes": _extremes,
+    "fake_quantize": _fake_quantize,
+    "fake_quantize_grad": _fake_quantize_grad,
+    "fake_quantize_with_mask": _fake_quantize_with_mask,
+    "observe": _observe,
+    "pack": _pack,
+    "pass_back": _pass_back,
+    "quantize": _quantize,
+    "quantize_asym": _quantize_asym,
+    "requantize": _between_grids,
+    "rescale": _rescale,
+    "unpack": _unpack,
 }
 
 
@@ -210,9 +217,8 @@ def trace(
     operation: Operation, arguments: tuple[Value, ...], broadcast: str
 ) -> tuple[Graph, tuple[str, ...]]:
     """The graph, and what to tell the user when each of its checks fails."""
-    signature = SIGNATURES[operation.name]
-    count = len(signature.tensors)
+    count = len(operation.tensors)
     state = Trace(operation, arguments[count:], broadcast)
-    outputs = signature.outputs(state, *arguments[:count])
+    outputs = _OUTPUTS[operation.name](state, *arguments[:count])
     checks = dict(zip(_per_group(*state.checks), state.checks.values(), strict=True))
     return Graph(tuple(outputs), tuple(checks)), tuple(checks.values())

@@ -33,7 +33,7 @@ def blank(form: Form, real: Type) -> Grid:
         codes=form.codes,
         real=real,
         per_channel=form.axis is not None,
-        measured=form.kind == "dynamic",
+        measured=form.kind in ("dynamic", "observed"),
         symmetric=form.symmetric,
     )
 

@@ -103,6 +103,13 @@ class Lowering:
     def identity(self, reduction: Value) -> Reg:
         return self[constant(REDUCTIONS[reduction.op], reduction.type)]
 
+    def terms(self, reduction: Value, count: Reg | None) -> Reg:
+        """What a reduction takes in here. Lanes from `count` on add nothing to it."""
+        terms = self[reduction.args[0]]
+        if count is None:
+            return terms
+        return first_lanes(count, self.lanes).choose(terms, self.identity(reduction))
+
     def combine(self, reduction: Value, term: Reg, so_far: Reg) -> Reg:
         """A NaN term leaves a minimum or maximum as it was."""
         return self.binary(_COMBINATIONS[reduction.op], reduction.type, term, so_far)

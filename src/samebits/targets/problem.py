@@ -1,6 +1,6 @@
 """A graph together with the shapes and strides that it is to run on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import NamedTuple, TypeAlias
@@ -89,6 +89,9 @@ class Problem:
     group_shape: Shape
     out: Spec | None = None  # the array that the first result goes into, if one was given
 
+    def without_checks(self) -> "Problem":
+        return replace(self, graph=Graph(self.graph.outputs))
+
     @cached_property
     def order(self) -> Shape:
         """The order in which the axes are visited: that of `out`, or of the last tensor."""
@@ -98,9 +101,10 @@ class Problem:
             if value.level == Level.ELEMENT and spec.shape == self.shape and not is_packed(value)
         ]
         lead = self.out or (full[-1] if full else None)
-        ends = self.graph.inputs + self.graph.outputs
-        in_onnx_order = any(is_packed(value) and value.type != BOOL for value in ends)
-        if lead is None or lead.strides is None or in_onnx_order:
+        # A mask is written in any order. Whatever else is packed goes in the order of the axes.
+        narrow = [value for value in self.graph.outputs if value.type != BOOL]
+        in_axis_order = any(map(is_packed, (*self.arguments, *narrow)))
+        if lead is None or lead.strides is None or in_axis_order:
             return tuple(range(len(self.shape)))
         return memory_order(self.shape, lead.strides)
 

@@ -6,6 +6,7 @@ its partial results must then be combined before anything can use them.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 from samebits.formula.graph import Graph, hoisted, passes_before, substitute
@@ -37,13 +38,17 @@ class Stage(NamedTuple):
 @dataclass(frozen=True)
 class Schedule:
     stages: tuple[Stage, ...]
-    scratch: tuple[int, ...]  # sizes in bytes
+    scratch_offsets: tuple[int, ...]
+    scratch_bytes: int
 
 
-def schedule(problem: Problem, *, fuse: bool = True) -> Schedule:
-    """With `fuse`, a tile that holds whole groups is measured and then used while in cache."""
+def schedule(problem: Problem, *, short_runs: bool = False) -> Schedule:
+    """A tile that holds whole groups is measured and then used while it is in cache.
+
+    With `short_runs`, no row of a tile is longer than those of a sum.
+    """
     graph, count = problem.graph, len(problem.specs)
-    planner = _Planner(count + len(graph.outputs), fuse)
+    planner = _Planner(count + len(graph.outputs), short_runs)
     sources = {}
     for index, (value, spec) in enumerate(zip(problem.arguments, problem.specs, strict=True)):
         place = Place(index, problem.walk(value, spec))
@@ -55,13 +60,14 @@ def schedule(problem: Problem, *, fuse: bool = True) -> Schedule:
         for index, (value, spec) in enumerate(zip(graph.outputs, problem.results, strict=True))
     ]
     planner.plan(results, graph.checks, sources, problem.layout)
-    return Schedule(tuple(planner.stages), tuple(planner.scratch))
+    *offsets, size = accumulate((-(-size // 64) * 64 for size in planner.scratch), initial=0)
+    return Schedule(tuple(planner.stages), tuple(offsets), size)
 
 
 class _Planner:
-    def __init__(self, first_scratch: int, fuse: bool) -> None:
+    def __init__(self, first_scratch: int, short_runs: bool) -> None:
         self.first_scratch = first_scratch
-        self.fuse = fuse
+        self.short_runs = short_runs
         self.stages: list[Stage] = []
         self.scratch: list[int] = []
         self.checks_done = 0
@@ -82,14 +88,13 @@ class _Planner:
 
         graph = Graph(tuple(value for value, _ in results), checks)
         places = [sources[value] for value in graph.inputs] + [place for _, place in results]
-        bounded = graph.has_totals or any(place.walk for place in places)
+        bounded = self.short_runs or graph.has_totals or any(place.walk for place in places)
         tiling = tile(
             layout if graph.has_groups else Layout(1, 1, layout.size),
             reduces=bool(graph.reductions),
             longest_run=SUM_LENGTH if bounded else None,
         )
-        second_pass = any(_is_second_pass(value) for value in graph.outputs)
-        if graph.reductions and not (tiling.holds_whole_groups and (self.fuse or not second_pass)):
+        if graph.reductions and not tiling.holds_whole_groups:
             self.split(results, graph, sources, layout, tiling)
         else:
             self.emit(results, checks, sources, tiling)
@@ -127,7 +132,7 @@ class _Planner:
         size = tiling.slabs * tiling.extent
         results, unpacked = list(results), []
         for index, (value, place) in enumerate(results):
-            if is_packed(value) and not tiling.rows_start_on_bytes:
+            if is_packed(value) and not tiling.rows_start_on(8):
                 results[index] = (cast(value, U8), self.allocate(value, size))
                 unpacked.append((results[index][1], place))
 

@@ -62,11 +62,10 @@ class Tiling(NamedTuple):
     def holds_whole_groups(self) -> bool:
         return self.partials.size == self.partials.groups
 
-    @property
-    def rows_start_on_bytes(self) -> bool:
-        """Whether no byte of a bit mask is shared by two rows."""
-        rows_aligned = self.rows == 1 or self.length % 8 == 0
-        return rows_aligned and (self.slabs == 1 or self.extent % 8 == 0)
+    def rows_start_on(self, multiple: int) -> bool:
+        """Whether every row starts on such a multiple of elements."""
+        rows_aligned = self.rows == 1 or self.length % multiple == 0
+        return rows_aligned and (self.slabs == 1 or self.extent % multiple == 0)
 
 
 def tile(layout: Layout, *, reduces: bool, longest_run: int | None = None) -> Tiling:

@@ -162,7 +162,7 @@ class _Writer:
             running = {reduction: Variable(narrow.identity(reduction)) for reduction in totals}
             for span, lowering in self.along(row, slots, reads, scalars):
                 for reduction, so_far in running.items():
-                    terms = self.terms(reduction, span, lowering)
+                    terms = lowering.terms(reduction, span.count)
                     # A sum must take its terms in turn. Extremes need not wait for each other.
                     in_turn = reduction.op == "total" or span.lanes == LANES
                     result = so_far.get() if in_turn else narrow.identity(reduction)
@@ -189,15 +189,9 @@ class _Writer:
         with self.code.range(0, self.tile.rows) as row:
             for span, lowering in self.along(row, slots, reads, self.uniforms):
                 for reduction, table in totals.items():
-                    terms = self.terms(reduction, span, lowering)
+                    terms = lowering.terms(reduction, span.count)
                     so_far = table.load(span.start, span.lanes)
                     table.store(span.start, span.lanes, lowering.combine(reduction, terms, so_far))
-
-    def terms(self, reduction: Value, span: Span, lowering: Lowering) -> Reg:
-        terms = lowering[reduction.args[0]]
-        if span.count is None:
-            return terms
-        return first_lanes(span.count, span.lanes).choose(terms, lowering.identity(reduction))
 
     def along(
         self, row: Reg, slots: Sequence[int], reads: Graph, scalars: Mapping[Value, Reg]

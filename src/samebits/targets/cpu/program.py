@@ -1,7 +1,6 @@
 """A problem, compiled for the CPU."""
 
 from array import array
-from itertools import accumulate
 
 from samebits.formula.value import Level
 from samebits.targets import compiler
@@ -27,11 +26,11 @@ class Program:
         plan = schedule(problem)
         self._records: list[array[int]] = []
         stages = [self._stage(stage) for stage in plan.stages]
-        offsets = list(accumulate((-(-size // 64) * 64 for size in plan.scratch), initial=0))
+        offsets = plan.scratch_offsets
         numbers = sum(1 << i for i, spec in enumerate(problem.specs) if spec.strides is None)
         arrays = len(problem.specs) + len(problem.results)
         is_long = problem.layout.size >= 2 * ELEMENTS_PER_THREAD
-        header = [len(stages), arrays, numbers, len(plan.scratch), offsets.pop(), is_long]
+        header = [len(stages), arrays, numbers, len(offsets), plan.scratch_bytes, is_long]
         self.address = self._record([*header, *stages, *offsets])
         self.launch = jit().launch
 
@@ -66,9 +65,7 @@ def _streams(stage: Stage) -> bool:
     if stage.places[len(graph.inputs)].walk:
         return False
     # Only whole cache lines gain, and a short row that starts within one has few of them.
-    one_row = tiling.slabs * tiling.rows == 1
-    aligned = one_row or (tiling.length % 32 == 0 and tiling.extent % 32 == 0)
-    return aligned or (can_shift_lanes(graph) and tiling.length >= 512)
+    return tiling.rows_start_on(32) or (can_shift_lanes(graph) and tiling.length >= 512)
 
 
 def assembly(problem: Problem, isa: Isa) -> str:

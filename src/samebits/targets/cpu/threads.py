@@ -1,9 +1,13 @@
 """How many threads the CPU kernels use."""
 
+import ctypes
 import operator
+import os
 
-from samebits.targets.cpu.jit import jit
+from samebits.targets.cpu.jit import address_of, jit
 from samebits.targets.cpu.pool import MAX_THREADS
+
+_IMPORTING_PROCESS = os.getpid()
 
 
 def set_num_threads(n: int) -> None:
@@ -20,3 +24,14 @@ def set_num_threads(n: int) -> None:
 def get_num_threads() -> int:
     """At first `OMP_NUM_THREADS`, or else the number of CPUs that this process may run on."""
     return min(int(jit().pool.threads), MAX_THREADS)
+
+
+def adopt_openmp(library: str) -> None:
+    """Let calls that ask for it use the OpenMP runtime that `library` has loaded, if it has one.
+
+    After a fork that runtime would wait for threads that are gone, so our own pool serves.
+    """
+    symbols = ctypes.CDLL(library)
+    if os.getpid() == _IMPORTING_PROCESS and hasattr(symbols, "GOMP_parallel"):
+        jit().pool.openmp_thread_number = address_of(symbols.omp_get_thread_num)
+        jit().pool.openmp_parallel = address_of(symbols.GOMP_parallel)

@@ -1,0 +1,121 @@
+"""Checks on the arguments that grids are built from."""
+
+import operator
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from samebits.arrays.libraries import framework_of, torch_is_compiling
+from samebits.arrays.numpy import as_array
+from samebits.formula.types import FLOATS, INTEGERS, Int
+from samebits.operations.operation import PARAMETER_NAMES, Form
+
+
+
+def operand_argument(value: Any, name: str, *, real: bool) -> Any:
+    """A Python number, a private NumPy array, or a framework's array as it is."""
+    kind = type(value)
+    if kind is int and real:
+        return float(value) if abs(value) < 2**1023 else np.inf
+    if kind is float or (kind is int and abs(value) < 2**63) or framework_of(kind):
+        return value
+    if torch_is_compiling():
+        return np.array(value, np.float64 if real and kind in (list, tuple) else None)
+    array = as_array(value, name, "numbers").copy()
+    if array.dtype not in FLOATS + INTEGERS:
+        raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}.")
+    return array.astype(np.float64) if real and array.dtype in INTEGERS else array
+
+
+def index_argument(value: Any, name: str) -> int | None:
+    if value is None:
+        return None
+    try:
+        return operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}.") from None
+
+
+def code_range(low: int, high: int, name: str) -> Int:
+    """`Int(low, high)`, remembered, with errors that name the caller's arguments."""
+    try:
+        return Int(low, high) if torch_is_compiling() else _remembered_codes(low, high)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name}: {str(error).removeprefix('Int: ')}") from None
+
+
+_remembered_codes = lru_cache(maxsize=256, typed=True)(Int)
+
+
+def signature_of(first: Any, second: Any) -> Hashable:
+    """See `Form.signature`."""
+    if type(first) is float and type(second) in (int, float):
+        return False, type(second) is int
+    parts: list[Hashable] = []
+    for operand in (first, second):
+        if type(operand) in (int, float):
+            parts.append(type(operand) is int)
+        elif type(operand) is np.ndarray and not torch_is_compiling():
+            parts += (operand.dtype, operand.shape, operand.strides)
+        else:
+            return None
+    return tuple(parts)
+
+
+def least_and_greatest(operand: Any) -> tuple[Any, ...]:
+    """Or NaN. Nothing for a framework's array, whose values are checked where they are used."""
+    if type(operand) is float or type(operand) is int:
+        return (operand,)
+    if type(operand) is not np.ndarray or torch_is_compiling() or not operand.size:
+        return ()
+    return operand.item(operand.argmin()), operand.item(operand.argmax())
+
+
+def check_shapes(form: Form, first: Any, second: Any) -> None:
+    """What can be said without the tensor. The rest is checked when the grid is used."""
+    shapes = [tuple(getattr(operand, "shape", ())) for operand in (first, second)]
+    owner, names = form.kind.title(), PARAMETER_NAMES[form.kind]
+    if form.axis is None:
+        for name, shape in zip(names, shapes, strict=True):
+            if any(length not in (1, None) for length in shape):
+                raise ValueError(f"{owner}: {name} has shape {shape}, so it needs an axis.")
+    elif all(shapes) and shapes[0] != shapes[1] and None not in shapes[0] + shapes[1]:
+        raise ValueError(
+            f"{owner}: {names[0]} has shape {shapes[0]}, but {names[1]} has shape {shapes[1]}."
+        )
+
+
+def form_of(
+    kind: str, dtype: Any, axis: Any, block_size: Any, symmetric: Any, signature: Hashable
+) -> Form:
+    if not torch_is_compiling():
+        try:
+            return _remembered_form(kind, dtype, axis, block_size, symmetric, signature)
+        except TypeError:
+            pass  # An argument may be unhashable. Without the cache, the error says which.
+    return _new_form(kind, dtype, axis, block_size, symmetric, signature)
+
+
+def _new_form(
+    kind: str, dtype: Any, axis: Any, block_size: Any, symmetric: Any, signature: Hashable
+) -> Form:
+    owner = kind.title()
+    try:
+        codes = Int.of(dtype)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{owner}: {error}") from None
+    axis = index_argument(axis, f"{owner}: axis")
+    block_size = index_argument(block_size, f"{owner}: block_size")
+    if block_size is not None and block_size < 1:
+        raise ValueError(f"{owner}: block_size must be at least 1, not {block_size}.")
+    if block_size is not None and axis is None:
+        raise ValueError(f"{owner}: block_size needs the axis that the blocks run along.")
+    if not isinstance(symmetric, bool | np.bool_):
+        raise TypeError(f"{owner}: symmetric must be True or False, not {symmetric!r}.")
+    storage = codes.storage.name
+    return Form(kind, codes.min, codes.max, storage, axis, block_size, bool(symmetric), signature)
+
+
+_remembered_form = lru_cache(maxsize=1024, typed=True)(_new_form)

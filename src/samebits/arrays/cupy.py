@@ -1,0 +1,54 @@
+"""CuPy arrays, on their device's current stream."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from samebits.arrays.device import device_call, travels_by_value, uploaded, value_bits, value_spec
+from samebits.arrays.libraries import describe
+from samebits.arrays.numpy import spec_of
+from samebits.arrays.overlap import clashes
+from samebits.operations.operation import Operation
+from samebits.targets.cuda import driver
+from samebits.targets.problem import Spec
+
+
+def execute(
+    operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
+) -> list[Any]:
+    ordinal = next(t for t in tensors if isinstance(t, cupy.ndarray)).device.id
+    held = [p for p in parameters if not travels_by_value(p) and type(p) is not np.ndarray]
+    for array in (*tensors, *held, *([] if out is None else [out])):
+        if not isinstance(array, cupy.ndarray) or array.device.id != ordinal:
+            raise ValueError(
+                f"{operation.call}: the arrays must all be CuPy's, on GPU {ordinal}, "
+                f"but one is {describe(array)}."
+            )
+    with cupy.cuda.Device(ordinal):
+        operands = [_on_device(operand, ordinal, out) for operand in (*tensors, *parameters)]
+        specs = (value_spec(o) if travels_by_value(o) else spec_of(o) for o in operands)
+        call = device_call(operation, tuple(specs), None if out is None else spec_of(out))
+        results = [] if out is None else [out]
+        results += map(_empty, call.results[len(results) :])
+        scratch = cupy.empty(call.program.scratch_bytes, np.uint8)
+        words = [value_bits(a) if travels_by_value(a) else a.data.ptr for a in operands + results]
+        stream = cupy.cuda.get_current_stream().ptr
+        call.program.run(driver.device(ordinal), words, scratch.data.ptr, stream)
+    return results
+
+
+def _on_device(operand: Any, ordinal: int, out: Any) -> Any:
+    if travels_by_value(operand):
+        return operand
+    if type(operand) is np.ndarray:
+        return uploaded(operand, ("cupy", ordinal), lambda array: cupy.asarray(array, blocking=True))
+    if out is not None and clashes(operand.data.ptr, spec_of(operand), out.data.ptr, spec_of(out)):
+        return operand.copy("K")
+    return operand
+
+
+def _empty(spec: Spec) -> Any:
+    memory = cupy.cuda.alloc(spec.nbytes)
+    return cupy.ndarray(spec.shape, spec.type, memory, spec.strides)

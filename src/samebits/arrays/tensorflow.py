@@ -1,0 +1,113 @@
+"""TensorFlow tensors on the CPU. In a graph the kernel is a `tf.py_function`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager.record import could_possibly_record
+
+from samebits.arrays import numpy as numpy_adapter
+from samebits.arrays.buffers import POOLED_FROM_BYTES
+from samebits.arrays.libraries import framework_of
+from samebits.formula.types import BF16
+from samebits.operations.binding import outline
+from samebits.operations.differentiation import passes
+from samebits.operations.operation import Operation
+
+
+def execute(
+    operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
+) -> list[Any]:
+    if out is not None:
+        raise TypeError(f"{operation.call}: out cannot be used, as TensorFlow tensors never change.")
+    operands = [
+        tf.convert_to_tensor(operand)
+        if framework_of(type(operand)) == "tensorflow"
+        else numpy_adapter.host_operand(operation, index, operand)
+        for index, operand in enumerate((*tensors, *parameters))
+    ]
+    if operation.name == "fake_quantize" and (could_possibly_record() or not tf.executing_eagerly()):
+        trainable = any(getattr(parameter, "trainable", False) for parameter in parameters)
+        return [_differentiable(operation, operands, trainable)]
+    return _run(operation, operands)
+
+
+def _run(operation: Operation, operands: Sequence[Any]) -> list[Any]:
+    if tf.executing_eagerly():
+        return _run_now(operation, operands)
+    held, filled = _tensors_among(operands)
+    shapes = [(tuple(o.shape) if o.shape.rank is not None else None) if tf.is_tensor(o) else np.shape(o) for o in operands]
+    if None in shapes:
+        raise ValueError(f"{operation.call}: a tensor's rank is unknown. Give it with tf.ensure_shape.")
+    types = [np.dtype(o.dtype.as_numpy_dtype) if tf.is_tensor(o) else np.result_type(o) for o in operands]
+    expected = outline(operation, types, shapes)
+    results = tf.py_function(
+        lambda *tensors: _run_now(operation, filled(tensors)),
+        [tf.stop_gradient(tensor) for tensor in held],
+        [tf.as_dtype(type) for type, _ in expected],
+    )
+    return [tf.ensure_shape(r, shape) for r, (_, shape) in zip(results, expected, strict=True)]
+
+
+def _tensors_among(operands: Sequence[Any]) -> tuple[list[Any], Any]:
+    """The tensors, and a function that puts others in their places."""
+
+    def filled(tensors: Sequence[Any]) -> list[Any]:
+        rest = iter(tensors)
+        return [next(rest) if tf.is_tensor(operand) else operand for operand in operands]
+
+    return [operand for operand in operands if tf.is_tensor(operand)], filled
+
+
+def _run_now(operation: Operation, operands: Sequence[Any]) -> list[Any]:
+    arrays = [_view(operation, o) if isinstance(o, tf.Tensor) else o for o in operands]
+    call = numpy_adapter.prepare(operation, arrays, ())
+    return [_tensor(result) for result in numpy_adapter.run(call, arrays)]
+
+
+def _view(operation: Operation, tensor: Any) -> Any:
+    if "CPU" not in tensor.backing_device:
+        raise ValueError(
+            f"{operation.call}: a TensorFlow tensor is on {tensor.backing_device}, "
+            "but only those on the CPU are supported."
+        )
+    # `numpy()` would copy.
+    return np.asarray(tensor._numpy())
+
+
+def _tensor(array: Any) -> Any:
+    """TensorFlow adopts only aligned memory, which large results have. Small ones it copies."""
+    if array.nbytes < POOLED_FROM_BYTES:
+        return tf.constant(array)
+    if array.dtype == BF16:
+        return tf.bitcast(_tensor(array.view(np.uint16)), tf.bfloat16)
+    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+
+
+def _differentiable(operation: Operation, operands: Sequence[Any], trainable: bool) -> Any:
+    held, filled = _tensors_among(operands)
+    # A tape does not say which tensors it watches, so a range's ends are always given gradients.
+    is_range = operation.forms[-1].kind == "range"
+    plan = passes(operation, trainable or (is_range and len(held) > 1))
+
+    @tf.custom_gradient  # type: ignore[untyped-decorator]
+    def forward(*tensors: Any) -> Any:
+        inputs = filled(tensors)
+
+        def backward(dy: Any) -> list[Any]:
+            dx, *sums = _run(plan.backward, [tf.convert_to_tensor(dy), *inputs, *plan.extra])
+            gradients = [dx, *(map(_like_parameter, sums, inputs[1:]) if plan.learns else (None, None))]
+            return [gradients[index] for index, o in enumerate(inputs) if tf.is_tensor(o)]
+
+        return _run(operation, inputs)[0], backward
+
+    return forward(*held)
+
+
+def _like_parameter(gradient: Any, parameter: Any) -> Any:
+    if not tf.is_tensor(parameter) or not parameter.dtype.is_floating:
+        return None
+    if gradient.shape.rank != parameter.shape.rank:
+        gradient = tf.reshape(tf.reduce_sum(gradient), tf.shape(parameter))
+    return tf.cast(gradient, parameter.dtype)

@@ -1,0 +1,79 @@
+"""PyTorch tensors: chooses between a direct kernel call, autograd and a traceable operator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.arrays import torch_autograd, torch_kernels, torch_onnx
+from samebits.arrays.libraries import describe
+from samebits.arrays.numpy import host_operand
+from samebits.operations.operation import Operation
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+# `Function.apply` only adds checks for torch.func, whose transforms never reach it from here.
+_apply_eager = super(torch.autograd.Function, torch_autograd.Eager).apply  # type: ignore[misc]
+
+
+def execute(
+    operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
+) -> list[Any]:
+    operands = [*tensors, *parameters]
+    traced, needs_gradient = is_tracing(), False
+    for index, operand in enumerate(operands):
+        if isinstance(operand, Tensor):
+            needs_gradient = needs_gradient or operand.requires_grad
+            traced = traced or type(operand) not in _PLAIN or operand.is_meta
+            if operand.layout is not torch.strided:
+                raise TypeError(f"{operation.call}: a tensor must be dense, not {operand.layout}.")
+        elif not traced:
+            operands[index] = host_operand(operation, index, operand)
+    needs_gradient = needs_gradient and torch.is_grad_enabled()
+
+    if traced and not torch.compiler.is_dynamo_compiling() and torch.onnx.is_in_onnx_export():
+        return [torch_onnx.fake_quantize(operation, operands[0], parameters)]
+    if out is not None:
+        return _into(out, operation, operands, traced, needs_gradient)
+    if needs_gradient and operation.name == "fake_quantize":
+        operation = torch_autograd.forward_operation(operation, parameters)
+        if traced:
+            return torch_autograd.run_traced(operation, operands)[:1]
+        return [_apply_eager(operation, *operands)]
+    if not traced:
+        return torch_kernels.run(operation, operands)
+    with torch.no_grad():
+        return torch_autograd.run_traced(operation, operands)
+
+
+def is_tracing() -> bool:
+    """Whether something is recording operators, and would miss a direct call."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
+
+
+def _into(
+    out: Any, operation: Operation, operands: list[Any], traced: bool, needs_gradient: bool
+) -> list[Any]:
+    call = operation.call
+    if not isinstance(out, Tensor) or out.layout is not torch.strided:
+        raise TypeError(f"{call}: out must be a dense PyTorch tensor, not {describe(out)}.")
+    differentiable = needs_gradient and operation.name == "fake_quantize"
+    if differentiable or (out.requires_grad and torch.is_grad_enabled()):
+        raise ValueError(f"{call}: out cannot carry gradients. Drop it, or use torch.no_grad().")
+    if traced:
+        with torch.no_grad():
+            first, *others = torch_autograd.run_traced(operation, operands)
+        if (first.dtype, first.shape) != (out.dtype, out.shape):
+            raise ValueError(f"{call}: out must be {first.dtype} of shape {tuple(first.shape)}.")
+        return [out.copy_(first), *others]
+    if out.is_inference() and not torch.is_inference_mode_enabled():
+        raise ValueError(f"{call}: out is an inference tensor, so only inference mode may write it.")
+    results = torch_kernels.run(operation, [torch_kernels.apart_from(out, o) for o in operands], out)
+    # Autograd learns from the version that a tensor which it saved has changed.
+    torch.autograd.graph.increment_version(out)
+    return results

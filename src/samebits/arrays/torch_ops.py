@@ -1,0 +1,63 @@
+"""Operations as PyTorch custom operators, for `torch.compile` and `torch.export` to trace.
+
+An operator takes tensors and numbers in two lists, with a description that says how they mix.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.types import Number
+
+from samebits.arrays import torch_kernels
+from samebits.arrays.libraries import constant_when_traced
+from samebits.operations.binding import bind
+from samebits.operations.operation import Operation
+
+
+def split(operation: Operation, operands: Sequence[Any]) -> tuple[str, list[Tensor], list[Any]]:
+    device = next(operand.device for operand in operands if isinstance(operand, Tensor))
+    tensors, numbers, kinds = [], [], ""
+    for operand in operands:
+        if isinstance(operand, np.ndarray):
+            tensors.append(torch.as_tensor(operand, device=device))
+        else:
+            (tensors if isinstance(operand, Tensor) else numbers).append(operand)
+        kinds += "t" if isinstance(operand, Tensor | np.ndarray) else "n"
+    return _description(kinds, *operation.flattened()), tensors, numbers
+
+
+@constant_when_traced
+def _description(kinds: str, *fields: Any) -> str:
+    return f"{kinds} {json.dumps(fields)}"
+
+
+def joined(
+    description: str, tensors: Sequence[Tensor], numbers: Sequence[Any]
+) -> tuple[Operation, list[Any]]:
+    kinds, operation = _parsed(description)
+    sources = {"t": iter(tensors), "n": iter(numbers)}
+    return operation, [next(sources[kind]) for kind in kinds]
+
+
+@lru_cache(maxsize=1024)
+def _parsed(description: str) -> tuple[str, Operation]:
+    kinds, text = description.split(" ", 1)
+    return kinds, Operation.unflattened(json.loads(text))
+
+
+@torch.library.custom_op("samebits::run", mutates_args=())
+def run(description: str, tensors: list[Tensor], numbers: list[Number]) -> list[Tensor]:
+    return torch_kernels.run(*joined(description, tensors, numbers))
+
+
+@run.register_fake
+def _results_like(description: str, tensors: list[Tensor], numbers: list[Number]) -> list[Tensor]:
+    plain = [0.0 if isinstance(number, float | torch.SymFloat) else 0 for number in numbers]
+    operation, operands = joined(description, tensors, plain)
+    problem = bind(operation, *torch_kernels.specs_of(operation, operands)).problem
+    return [torch_kernels.allocator(spec, tensors[0].device)() for spec in problem.results]

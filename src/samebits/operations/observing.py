@@ -1,0 +1,46 @@
+"""One step of an observer: its running extremes, and the grid that follows from them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from samebits.dialects.dialect import Dialect
+from samebits.dialects.measuring import observer_rule
+from samebits.dialects.pytorch import PYTORCH
+from samebits.formula import AffineGrid, Grid, Value, cast, equal, f32, is_finite, maximum, minimum, where
+from samebits.operations import grids
+
+AVERAGE = "moving-average"
+
+
+def observe(
+    dialect: Dialect[Any],
+    grid: Grid,
+    averages: bool,
+    x: Value,
+    state: list[Value],
+    settings: list[Value],
+) -> list[Value]:
+    """The new state: lowest, highest, scale and zero point."""
+    old_low, old_high, old_scale, old_zero_point = state
+    constant, eps, middle, observing, updating = settings
+    old_low, old_high = f32(old_low), f32(old_high)
+    low, high = grids.extremes(f32(x))
+    # One batch that overflowed must not spoil the range for the rest of the training.
+    taken = ~equal(observing, 0) & is_finite(high - low)
+    if averages:
+        first = old_low > old_high
+        low = where(first, low, old_low + f32(constant) * (low - old_low))
+        high = where(first, high, old_high + f32(constant) * (high - old_high))
+    else:
+        low, high = minimum(low, old_low), maximum(high, old_high)
+    low, high = where(taken, low, old_low), where(taken, high, old_high)
+
+    # The state is a scale and a zero point, which a dialect of ranges has no rule for.
+    if dialect.measure is observer_rule or dialect.grid is not AffineGrid:
+        dialect = replace(PYTORCH, measure=partial(observer_rule, eps=f32(eps), middle=middle))
+    measured = grids.measured(dialect, low, high, grid, {})
+    updates = ~equal(updating, 0) & (low <= high)
+    scale = where(updates, cast(measured.scale, old_scale.type), old_scale)
+    zero_point = where(updates, cast(measured.zero_point, old_zero_point.type), old_zero_point)
+    return [low, high, scale, zero_point]

@@ -1,0 +1,1 @@
+"""PTX for NVIDIA GPUs, from the same lowering and the same tiles as the CPU's code."""

@@ -1,0 +1,95 @@
+"""The CUDA driver calls that load and launch kernels. None of them waits for the GPU."""
+
+import ctypes
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from samebits.targets import compiler
+from samebits.targets.cuda.kernel import BLOCK, NAME, KernelSpec, kernel_ir
+
+# PTX for one of these also runs on every later GPU.
+ARCHITECTURES = (70, 75, 80, 86, 89, 90, 100, 120)
+
+
+class CudaError(ValueError):
+    """An array is on a GPU that cannot be used."""
+
+
+def ptx(spec: KernelSpec, architecture: str) -> str:
+    if architecture not in (known := [f"sm_{number}" for number in ARCHITECTURES]):
+        raise ValueError(f"target must be cpu or one of {', '.join(known)}, not {architecture!r}.")
+    with compiler.LOCK:
+        machine = compiler.machine("nvptx64-nvidia-cuda", architecture)
+        return str(machine.emit_assembly(compiler.optimised(kernel_ir(spec), machine)))
+
+
+def bindings() -> Any:
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise CudaError(
+            "The array is on a GPU, which needs the package cuda-bindings. "
+            "Install samebits with its 'cuda' extra."
+        ) from None
+    return driver
+
+
+class Device:
+    """One GPU, through its primary context, which PyTorch, CuPy and JAX all use."""
+
+    def __init__(self, ordinal: int) -> None:
+        self._api = api = bindings()
+        try:
+            self._call(api.cuInit, 0)
+        except (RuntimeError, CudaError) as error:
+            raise CudaError(f"The array is on a GPU, but no NVIDIA driver works: {error}") from None
+        handle = self._call(api.cuDeviceGet, ordinal)
+        attribute = api.CUdevice_attribute
+        major, minor = (
+            self._call(api.cuDeviceGetAttribute, which, handle)
+            for which in (
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        usable = [number for number in ARCHITECTURES if number <= 10 * major + minor]
+        if not usable:
+            raise CudaError(f"GPU {ordinal} has compute capability {major}.{minor}, below 7.0.")
+        self.architecture = f"sm_{usable[-1]}"
+        self._context = self._call(api.cuDevicePrimaryCtxRetain, handle)
+        self._functions: dict[KernelSpec, Any] = {}
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """The calling thread may have another GPU's context, or none yet."""
+        self._call(self._api.cuCtxPushCurrent, self._context)
+        try:
+            yield
+        finally:
+            self._call(self._api.cuCtxPopCurrent)
+
+    def function(self, spec: KernelSpec) -> Any:
+        with compiler.LOCK:
+            if spec not in self._functions:
+                image = ptx(spec, self.architecture).encode() + b"\0"
+                module = self._call(self._api.cuModuleLoadData, image)
+                self._functions[spec] = self._call(self._api.cuModuleGetFunction, module, NAME.encode())
+            return self._functions[spec]
+
+    def launch(self, function: Any, blocks: int, stream: int, words: "array[int]") -> None:
+        """The driver copies the parameter before it returns, so `words` need not outlive this."""
+        parameters = ctypes.c_void_p(words.buffer_info()[0])
+        shape = (blocks, 1, 1, BLOCK, 1, 1)
+        self._call(self._api.cuLaunchKernel, function, *shape, 0, stream, ctypes.addressof(parameters), 0)
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        status, *results = function(*arguments)
+        if status != self._api.CUresult.CUDA_SUCCESS:
+            raise CudaError(f"{function.__name__} failed with {status.name}.")
+        return results[0] if results else None
+
+
+device = cache(Device)

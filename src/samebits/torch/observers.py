@@ -1,0 +1,123 @@
+"""Updates PyTorch's own min-max observers, which hold the state, in one pass over the input."""
+
+import copy
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.ao import quantization
+from torch.nn.parallel import DistributedDataParallel
+
+from samebits.arrays.torch import execute
+from samebits.formula import Int
+from samebits.operations.observing import AVERAGE
+from samebits.operations.operation import Form, Operation
+from samebits.params import Dynamic
+
+KINDS = ("min-max", AVERAGE, "fused")
+_SYMMETRIC = (torch.per_tensor_symmetric, torch.per_channel_symmetric)
+_PER_CHANNEL = (torch.per_channel_affine, torch.per_channel_symmetric)
+_TYPES = {"uint8": torch.quint8, "int8": torch.qint8, "int32": torch.qint32}
+
+
+def new_observer(params: Dynamic, kind: str, averaging_constant: float) -> Any:
+    """A constructor of the PyTorch observer that matches."""
+    if not isinstance(params, Dynamic):
+        raise TypeError(f"params must be a Dynamic, not {type(params).__name__}.")
+    if params.block_size:
+        raise ValueError("params has a block_size, but observers work per tensor or per channel.")
+    if kind not in KINDS:
+        raise ValueError(f"observer must be one of {', '.join(KINDS)}, not {kind!r}.")
+    if not 0 < averaging_constant <= 1:
+        raise ValueError(f"averaging_constant must be above 0 and at most 1, not {averaging_constant}.")
+    codes, per_channel = params.dtype, params.axis is not None
+    if codes.bits > 32 or not codes.min <= 0 < codes.max < 2**31:
+        raise ValueError(f"params must have codes around 0 that fit in int32, not {codes}.")
+    scheme = f"per_{'channel' if per_channel else 'tensor'}_{'symmetric' if params.symmetric else 'affine'}"
+    settings: dict[str, Any] = {
+        "dtype": _TYPES.get(codes.storage.name) or (torch.int16 if codes.storage.name == "int16" else torch.qint32),
+        "qscheme": getattr(torch, scheme),
+    }
+    if codes not in (Int.of("uint8"), Int.of("int8")):
+        settings |= {"quant_min": codes.min, "quant_max": codes.max}
+    if per_channel:
+        settings["ch_axis"] = params.axis
+    if kind != "min-max":
+        settings["averaging_constant"] = averaging_constant
+    name = f"{'' if kind == 'min-max' else 'MovingAverage'}{'PerChannel' if per_channel else ''}MinMaxObserver"
+    return getattr(quantization, name).with_args(**settings)
+
+
+def form_of(observer: Any) -> Form:
+    """The grid's form, marked as checked: a module keeps its own parameters valid."""
+    axis = observer.ch_axis if observer.qscheme in _PER_CHANNEL else None
+    codes, symmetric = Int(observer.quant_min, observer.quant_max), observer.qscheme in _SYMMETRIC
+    return Form("affine", codes.min, codes.max, codes.storage.name, axis, None, symmetric)
+
+
+def symmetric_zero_point(observer: Any) -> int:
+    """It depends on how the observer was built, and on its package, so the observer is asked."""
+    probe = copy.deepcopy(observer).cpu()
+    return int(probe._calculate_qparams(torch.tensor(-1.0), torch.tensor(1.0))[1])
+
+
+class Step(NamedTuple):
+    """What a module needs in order to update its observer and its grid."""
+
+    operation: Operation
+    middle: int
+
+    @staticmethod
+    def of(observer: Any, dialect: str, middle: int | None = None) -> "Step":
+        form = form_of(observer)
+        option = AVERAGE if hasattr(observer, "averaging_constant") else "min-max"
+        operation = Operation("observe", dialect, (form._replace(kind="observed"), form), option)
+        return Step(operation, symmetric_zero_point(observer) if middle is None else middle)
+
+    def run(self, module: Any, x: Tensor, observing: Tensor | int, updating: Tensor | int) -> None:
+        observer, operation = module.activation_post_process, self.operation
+        state = [observer.min_val, observer.max_val, module.scale.detach(), module.zero_point.detach()]
+        axis = operation.forms[0].axis
+        if axis is not None:
+            _fit_channels(state, module, x.shape[axis] if -x.ndim <= axis < x.ndim else 0)
+        x = x.detach()
+        if module.training and module.synchronize and (group := _data_parallel_group()):
+            x = _extremes_of_all_ranks(x, operation.forms[0], group)
+        constant = float(getattr(observer, "averaging_constant", 0.0))
+        parameters = (*state, constant, observer.eps, self.middle, observing, updating)
+        for old, new in zip(state, execute(operation, (x,), parameters), strict=True):
+            old.copy_(new)
+
+
+def _fit_channels(state: list[Tensor], module: Any, channels: int) -> None:
+    """PyTorch's per-channel observers start out empty, and take their size from the first input."""
+    if state[0].numel() == 0:
+        observer = module.activation_post_process
+        state[0] = observer.min_val = state[0].new_full((channels,), math.inf)
+        state[1] = observer.max_val = state[1].new_full((channels,), -math.inf)
+    for index, name in ((2, "scale"), (3, "zero_point")):
+        if state[index].shape != (channels,) and state[index].numel() == 1:
+            state[index] = state[index].reshape(1).repeat(channels)
+            if isinstance(getattr(module, name), torch.nn.Parameter):
+                getattr(module, name).data = state[index]
+            else:
+                setattr(module, name, state[index])
+
+
+def _data_parallel_group() -> Any:
+    """Only a forward pass through the wrapper is sure to be made by every rank."""
+    wrapper = DistributedDataParallel._active_ddp_module
+    return None if wrapper is None else wrapper.process_group
+
+
+def _extremes_of_all_ranks(x: Tensor, form: Form, group: Any) -> Tensor:
+    """A small tensor with the extremes that x has over all ranks, on the same axis."""
+    low, high = execute(Operation("extremes", "", (form._replace(kind="dynamic"),)), (x,), ())
+    both = torch.stack([-low, high]).float()
+    torch.distributed.all_reduce(both, torch.distributed.ReduceOp.MAX, group)
+    both[0].neg_()
+    if form.axis is None:
+        return both
+    rank = max(x.ndim, 2) + (form.axis >= 0)
+    return both.t().reshape(-1, 2, *[1] * (rank - 2)).movedim(0, form.axis)

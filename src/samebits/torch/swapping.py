@@ -1,0 +1,96 @@
+"""Moves a prepared model's fake-quantizers onto our kernels."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+
+from samebits.dialects.registry import find
+from samebits.torch.modules import FakeQuantize, LearnableFakeQuantize
+
+M = TypeVar("M", bound=torch.nn.Module)
+
+# torchao has copies of PyTorch's classes, so they are told by name, and torchao is never imported.
+_PACKAGES = ("torch.ao.quantization.", "torchao.quantization.pt2e.")
+_FIXED = ("FakeQuantize", "FusedMovingAvgObsFakeQuantize", "FixedQParamsFakeQuantize")
+_LEARNABLE = ("_LearnableFakeQuantize", "LearnableFakeQuantize")
+_OBSERVERS = (
+    "MinMaxObserver",
+    "MovingAverageMinMaxObserver",
+    "PerChannelMinMaxObserver",
+    "MovingAveragePerChannelMinMaxObserver",
+)
+
+
+def swap(model: M, dialect: str = "pytorch") -> M:
+    """Make every fake-quantizer of a prepared model use `dialect`, in place.
+
+    Modules keep their identity, their buffers and their parameters. If any of them cannot be
+    reproduced, none is changed.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"swap: model must be a torch.nn.Module, not {type(model).__name__}.")
+    find(dialect)
+    found: dict[str, Any] = {name: m for name, m in model.named_modules() if _is_fake_quantizer(m)}
+    if not found:
+        raise ValueError("swap: model has no fake-quantizers. Prepare it for training first.")
+    obstacles = [
+        f"{name or 'the model'} ({type(module).__name__}) {obstacle}"
+        for name, module in found.items()
+        if (obstacle := _obstacle(module))
+    ]
+    if obstacles:
+        raise ValueError(f"swap: cannot reproduce these fake-quantizers: {'; '.join(obstacles)}.")
+    for module in found.values():
+        if isinstance(module, FakeQuantize | LearnableFakeQuantize):
+            module._switch_to(dialect)
+        else:
+            fused = type(module).__name__.startswith("Fused")
+            module.__class__ = _swapped_class(type(module))
+            module._set_up(dialect, fused=fused)
+    return model
+
+
+def _is_fake_quantizer(module: torch.nn.Module) -> bool:
+    names = [base.__name__ for base in type(module).__mro__] + [getattr(module, "original_name", "")]
+    return any(name.endswith(("FakeQuantize", "FakeQuantizeBase", "FakeQuantizer", "FakeQuantizerBase")) for name in names)
+
+
+def _is_upstream(module: torch.nn.Module, names: tuple[str, ...]) -> bool:
+    return type(module).__name__ in names and type(module).__module__.startswith(_PACKAGES)
+
+
+def _obstacle(module: Any) -> str | None:
+    if isinstance(module, FakeQuantize | LearnableFakeQuantize):
+        return None
+    if not _is_upstream(module, _FIXED + _LEARNABLE) or "forward" in vars(module):
+        return "has a forward pass of its own"
+    observer = module.activation_post_process
+    fixed = ("FixedQParamsObserver",) if type(module).__name__.startswith("Fixed") else ()
+    if not _is_upstream(observer, _OBSERVERS + fixed):
+        return f"observes with a {type(observer).__name__}"
+    if observer.qscheme == torch.per_channel_affine_float_qparams:
+        return "has fractional zero points"
+    return None
+
+
+@cache
+def _swapped_class(original: type) -> type:
+    """A class that is ours and the original too, since convert steps look for their own."""
+    ours = LearnableFakeQuantize if original.__name__ in _LEARNABLE else FakeQuantize
+    if issubclass(ours, original):
+        return ours
+    members = {
+        "forward": ours.forward,
+        "extra_repr": ours.extra_repr,
+        "_observing_switch": "observer_enabled",
+        "__module__": ours.__module__,
+        "__reduce_ex__": lambda self, protocol: (_blank, (original,), self.__getstate__()),
+    }
+    if ours is FakeQuantize:
+        members["calculate_qparams"] = ours.calculate_qparams
+    return type(ours.__name__, (original, ours), members)
+
+
+def _blank(original: type) -> Any:
+    return object.__new__(_swapped_class(original))
