@@ -1,7 +1,10 @@
 """Quantization kernels that give the same bits as the runtime a model ships on."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from samebits.arrays.buffers import release_memory
-from samebits.dialects.registry import dialects
+from samebits.dialects.registry import dialects, register_dialect
 from samebits.fixed_point import quantize_multiplier, rescale
 from samebits.formula import Int
 from samebits.ops import (
@@ -17,6 +20,21 @@ from samebits.packing import pack, unpack
 from samebits.params import Affine, Dynamic, Quantized, Range
 from samebits.targets.cpu.threads import get_num_threads, set_num_threads
 
+if TYPE_CHECKING:
+    from samebits.analysis.audit import audit
+    from samebits.analysis.compare import compare
+    from samebits.analysis.explain import explain
+    from samebits.analysis.identify import identify
+    from samebits.analysis.vectors import vectors
+else:
+
+    def __getattr__(name):
+        """The tools load when they are first used, which keeps the import quick."""
+        if name in ("audit", "compare", "explain", "identify", "vectors"):
+            return getattr(import_module(f"samebits.analysis.{name}"), name)
+        raise AttributeError(f"module 'samebits' has no attribute {name!r}")
+
+
 __all__ = [
     "Affine",
     "Dynamic",
@@ -24,18 +42,24 @@ __all__ = [
     "Quantized",
     "Range",
     "add",
+    "audit",
     "calibrate",
+    "compare",
     "dequantize",
     "dialects",
+    "explain",
     "fake_quantize",
     "fake_quantize_grad",
     "get_num_threads",
+    "identify",
     "pack",
     "quantize",
     "quantize_multiplier",
+    "register_dialect",
     "release_memory",
     "requantize",
     "rescale",
     "set_num_threads",
     "unpack",
+    "vectors",
 ]

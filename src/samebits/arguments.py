@@ -13,7 +13,6 @@ from samebits.formula.types import FLOATS, INTEGERS, Int
 from samebits.operations.operation import PARAMETER_NAMES, Form
 
 
-
 def operand_argument(value: Any, name: str, *, real: bool) -> Any:
     """A Python number, a private NumPy array, or a framework's array as it is."""
     kind = type(value)

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from samebits.arguments import index_argument, operand_argument
 from samebits.arrays.dispatch import execute
 from samebits.dialects import fixed_point
 from samebits.formula.types import F64
 from samebits.formula.value import Level, argument
 from samebits.operations.operation import Form, Operation
-from samebits.arguments import index_argument, operand_argument
 from samebits.targets.reference import evaluate
 
 

@@ -128,7 +128,9 @@ def requantize(
     operands = source._operands + params._operands
     if clamp is not None:
         operands += _clamp("requantize", clamp, params)
-    operation = _new(Operation, ("requantize", dialect, (source._form, params._form), "", None, False))
+    operation = _new(
+        Operation, ("requantize", dialect, (source._form, params._form), "", None, False)
+    )
     return _new(Quantized, (execute(operation, (codes,), operands, out)[0], params))
 
 

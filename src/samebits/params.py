@@ -2,15 +2,20 @@
 
 import sys
 from collections.abc import Hashable
-from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from samebits.arrays.libraries import framework_of, torch_is_compiling
 from samebits import pytrees
-from samebits.arguments import check_shapes, form_of, least_and_greatest, operand_argument, signature_of
-from samebits.formula.types import FLOATS, INTEGERS, Int
+from samebits.arguments import (
+    check_shapes,
+    form_of,
+    least_and_greatest,
+    operand_argument,
+    signature_of,
+)
+from samebits.arrays.libraries import framework_of, torch_is_compiling
+from samebits.formula.types import Int
 from samebits.operations.operation import PARAMETER_NAMES, Form
 
 # The open interval of numbers that are finite and positive once they are rounded to float32.
@@ -152,7 +157,9 @@ class Range(Params):
         low = min if type(min) is float else operand_argument(min, "Range: min", real=True)
         high = max if type(max) is float else operand_argument(max, "Range: max", real=True)
         self._operands = (low, high)
-        self._form = form = form_of("range", dtype, axis, block_size, False, signature_of(low, high))
+        self._form = form = form_of(
+            "range", dtype, axis, block_size, False, signature_of(low, high)
+        )
         for name, value in (("min", low), ("max", high)):
             for end in least_and_greatest(value):
                 if not -np.inf < end < np.inf:

@@ -24,13 +24,20 @@ def lazily(function):
 
 
 @pytest.mark.parametrize("dialect", ["pytorch", "tensorflow-qdq", "litert"])
-@pytest.mark.parametrize(("axis", "block_size"), [(None, None), (0, None), (-1, None), (1, 4), (0, 16)])
+@pytest.mark.parametrize(
+    ("axis", "block_size"), [(None, None), (0, None), (-1, None), (1, 4), (0, 16)]
+)
 def test_every_operator_is_lazy_and_gives_numpys_bits(axis, block_size, dialect):
     x = calls.tensor((20, 18), finite=True)
     x[:8, :8] = np.nan
     dynamic = sb.Dynamic("int4", axis, block_size)
-    measuring = [(function, x, dynamic, dialect) for function in (sb.fake_quantize, sb.calibrate, sb.quantize)]
-    for call in calls.every_operator(dialect, x.shape, np.float32, "int8", axis, block_size) + measuring:
+    measuring = [
+        (function, x, dynamic, dialect)
+        for function in (sb.fake_quantize, sb.calibrate, sb.quantize)
+    ]
+    for call in (
+        calls.every_operator(dialect, x.shape, np.float32, "int8", axis, block_size) + measuring
+    ):
         if call[0] is sb.fake_quantize_grad:
             call = (*call[:3], dynamic, dialect)
         assert_same_as_numpy(call, chunked, np.asarray, da.Array, lazily)
@@ -38,7 +45,13 @@ def test_every_operator_is_lazy_and_gives_numpys_bits(axis, block_size, dialect)
 
 @pytest.mark.parametrize("bounds", [(), (-3.0, 4.0)])
 def test_a_drop_in(bounds):
-    assert_same_as_numpy((quantize_asym, calls.tensor((20, 9), finite=True), *bounds), chunked, np.asarray, da.Array, lazily)
+    assert_same_as_numpy(
+        (quantize_asym, calls.tensor((20, 9), finite=True), *bounds),
+        chunked,
+        np.asarray,
+        da.Array,
+        lazily,
+    )
 
 
 def test_add_broadcasts():

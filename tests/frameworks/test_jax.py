@@ -22,7 +22,10 @@ def fake(x, params=GRID, **options):
 
 
 @pytest.mark.parametrize("real", [np.float32, jnp.bfloat16])
-@pytest.mark.parametrize(("dialect", "axis", "block_size"), [("pytorch-cuda", None, None), ("litert", 1, None), ("tensorflow", 0, 4)])
+@pytest.mark.parametrize(
+    ("dialect", "axis", "block_size"),
+    [("pytorch-cuda", None, None), ("litert", 1, None), ("tensorflow", 0, 4)],
+)
 def test_every_operator_gives_numpys_bits(dialect, axis, block_size, real):
     for call in calls.every_operator(dialect, (9, 37), real, "int8", axis, block_size):
         assert_same_as_numpy(call, jnp.asarray, np.asarray, jax.Array)
@@ -48,7 +51,9 @@ def test_a_float64_scale_is_measured_as_float32():
     assert_same_bits(q.params.scale, np.float32(expected.params.scale))
 
 
-@pytest.mark.parametrize("params", [sb.Affine(1 / 255, 0, "uint8"), sb.Affine([1 / 255], [0], "uint8", 0), sb.Dynamic()])
+@pytest.mark.parametrize(
+    "params", [sb.Affine(1 / 255, 0, "uint8"), sb.Affine([1 / 255], [0], "uint8", 0), sb.Dynamic()]
+)
 def test_a_grid_passed_through_jit_keeps_its_precision(params):
     x = np.float32([0.5])
     through_jit = jax.jit(lambda x, params: sb.quantize(x, params, "pytorch-cuda"))(x, params)
@@ -59,7 +64,8 @@ def test_grids_are_pytrees_whichever_is_imported_first(run_python):
     for imports in ("jax, samebits", "samebits, jax"):
         run_python(f"""
             import {imports}
-            assert len(jax.tree.leaves(samebits.Affine(jax.numpy.ones(()), jax.numpy.zeros(())))) == 2
+            one = jax.numpy.ones(())
+            assert len(jax.tree.leaves(samebits.Affine(one, one))) == 2
         """)
 
 
@@ -99,7 +105,9 @@ def test_vmap_over_parameters_and_gradients():
     scales = np.float32([0.1, 0.03])
     got = jax.vmap(jax.grad(lambda scale: fake(X, sb.Affine(scale), learnable=True).sum()))(scales)
     ones = np.ones_like(X)
-    assert_same_bits(got, [sb.fake_quantize_grad(ones, X, sb.Affine(s), "pytorch", True)[1] for s in scales])
+    assert_same_bits(
+        got, [sb.fake_quantize_grad(ones, X, sb.Affine(s), "pytorch", True)[1] for s in scales]
+    )
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
@@ -122,6 +130,16 @@ def test_sharded_arrays(params, axis_type):
 def test_shard_map():
     mesh, rows = jax.make_mesh((4,), ("rows",), (AxisType.Auto,)), PartitionSpec("rows")
     assert_same_bits(jax.shard_map(fake, mesh=mesh, in_specs=rows, out_specs=rows)(X), fake(X))
+
+    def loss(scale, x):
+        return fake(x, sb.Affine(scale), learnable=True).sum()
+
+    shared = (PartitionSpec(), rows)
+    total = jax.shard_map(
+        lambda *a: jax.lax.psum(loss(*a), "rows"), mesh=mesh, in_specs=shared, out_specs=shared[0]
+    )
+    x = np.full((8, 3), 200, np.float32)
+    assert jax.grad(total)(1.0, x) == 24 * 127
 
 
 def test_values_are_checked_unless_they_are_traced():

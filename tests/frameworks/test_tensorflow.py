@@ -11,11 +11,15 @@ from tests.support.bits import arrays_in, assert_close_sums, assert_same_bits
 from tests.support.frameworks import assert_same_as_numpy
 
 X = calls.tensor((50, 3), finite=True)
-eager_and_graph = pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "graph"])
+eager_and_graph = pytest.mark.parametrize(
+    "wrap", [lambda f: f, tf.function], ids=["eager", "graph"]
+)
 
 
 @pytest.mark.parametrize("real", [np.float32, calls.FLOAT_TYPES[3]])
-@pytest.mark.parametrize(("dialect", "shape", "axis"), [("pytorch-cuda", (300, 200), None), ("tensorflow", (9, 37), 1)])
+@pytest.mark.parametrize(
+    ("dialect", "shape", "axis"), [("pytorch-cuda", (300, 200), None), ("tensorflow", (9, 37), 1)]
+)
 def test_every_operator_gives_numpys_bits(dialect, shape, axis, real):
     for call in calls.every_operator(dialect, shape, real, "int8", axis):
         assert_same_as_numpy(call, tf.constant, np.asarray, tf.Tensor)
@@ -30,7 +34,9 @@ def test_a_graph_with_an_unknown_batch_size():
 
     expected = sb.quantize(X, sb.Dynamic("int4", 1), "onnxruntime")
     y, parts = round_trip(X)
-    for actual, wanted in zip([y, *parts], [sb.dequantize(expected, "onnxruntime"), *arrays_in(expected)], strict=True):
+    for actual, wanted in zip(
+        [y, *parts], [sb.dequantize(expected, "onnxruntime"), *arrays_in(expected)], strict=True
+    ):
         assert_same_bits(actual, wanted)
 
 
@@ -54,7 +60,9 @@ def passes(function, *variables):
 def test_gradients_equal_the_frameworks(name, ends, options, wrap):
     variables = [tf.Variable(value) for value in (X, *ends)]
     got = passes(wrap(lambda *inputs: getattr(ours, name)(*inputs, **options)), *variables)
-    expected = passes(lambda *inputs: getattr(tf.quantization, name)(*inputs, **options), *variables)
+    expected = passes(
+        lambda *inputs: getattr(tf.quantization, name)(*inputs, **options), *variables
+    )
     assert_same_bits(got[0], expected[0])
     assert_same_bits(got[1], expected[1])
     assert_close_sums(got[2:], expected[2:], np.abs(X).sum())
@@ -65,7 +73,9 @@ def test_a_learned_scale(wrap):
     def function(x, scale):
         return sb.fake_quantize(x, sb.Affine(scale, 3), "litert", learnable=True)
 
-    _, dx, d_scale = wrap(lambda *inputs: passes(function, *inputs))(tf.Variable(X), tf.Variable(0.07))
+    _, dx, d_scale = wrap(lambda *inputs: passes(function, *inputs))(
+        tf.Variable(X), tf.Variable(0.07)
+    )
     expected = sb.fake_quantize_grad(X[::-1], X, sb.Affine(np.float32(0.07), 3), "litert", True)
     assert_same_bits(dx, expected[0])
     assert_same_bits(d_scale, expected[1])

@@ -28,7 +28,10 @@ def fake(x, params=GRID, **options):
 
 
 @pytest.mark.parametrize("real", calls.FLOAT_TYPES)
-@pytest.mark.parametrize(("dialect", "axis", "block_size"), [("pytorch", None, None), ("litert", 1, None), ("tensorflow", 0, 4)])
+@pytest.mark.parametrize(
+    ("dialect", "axis", "block_size"),
+    [("pytorch", None, None), ("litert", 1, None), ("tensorflow", 0, 4)],
+)
 def test_every_operator_gives_numpys_bits(dialect, axis, block_size, real):
     for call in calls.every_operator(dialect, (9, 37), real, "int8", axis, block_size):
         assert_same_as_numpy(call, to_torch, to_numpy, torch.Tensor)
@@ -56,10 +59,14 @@ def test_layouts_are_kept_and_gradients_match(x_format, dy_format):
     assert_same_bits(*(torch.autograd.grad(result, x, dy)[0] for result in (y, expected)))
 
 
-@pytest.mark.parametrize("params", [GRID, sb.Affine(np.full(8, 0.02), 0, axis=1), sb.Dynamic("int4", 0)])
+@pytest.mark.parametrize(
+    "params", [GRID, sb.Affine(np.full(8, 0.02), 0, axis=1), sb.Dynamic("int4", 0)]
+)
 def test_a_fixed_grid_saves_one_bit_an_element(params):
     x, saved = image(), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.nbytes) or t, lambda t: t):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: saved.append(t.nbytes) or t, lambda t: t
+    ):
         fake(x, params)
     assert saved == [x.numel() // 8]
 
@@ -67,11 +74,16 @@ def test_a_fixed_grid_saves_one_bit_an_element(params):
 @pytest.mark.parametrize("dialect", calls.DIALECTS)
 def test_autograd_equals_fake_quantize_grad(dialect):
     x, dy = image(), image().detach().flip(0)
-    scale, zero_point = torch.full((8,), 0.02, requires_grad=True), torch.ones(8, requires_grad=True)
+    scale, zero_point = (
+        torch.full((8,), 0.02, requires_grad=True),
+        torch.ones(8, requires_grad=True),
+    )
     params = sb.Affine(scale, zero_point, "int8", 1)
     y = sb.fake_quantize(x, params, dialect, learnable=True, grad_factor=0.5)
     expected = sb.fake_quantize_grad(dy, x, params, dialect, True, 0.5)
-    for actual, wanted in zip(torch.autograd.grad(y, (x, scale, zero_point), dy), expected, strict=True):
+    for actual, wanted in zip(
+        torch.autograd.grad(y, (x, scale, zero_point), dy), expected, strict=True
+    ):
         assert_same_bits(actual, wanted)
     for fixed in (GRID, sb.Dynamic("int4")):
         (dx,) = torch.autograd.grad(sb.fake_quantize(x, fixed, dialect), x, dy)
@@ -79,14 +91,20 @@ def test_autograd_equals_fake_quantize_grad(dialect):
 
 
 def test_a_range_learns_its_ends():
-    x, low, high = torch.tensor([-3.0, -2, 0.5, 4]), torch.tensor(-1.0, requires_grad=True), torch.tensor([1.0], requires_grad=True)
+    x, low, high = (
+        torch.tensor([-3.0, -2, 0.5, 4]),
+        torch.tensor(-1.0, requires_grad=True),
+        torch.tensor([1.0], requires_grad=True),
+    )
     sb.fake_quantize(x, sb.Range(low, high, "uint8"), "tensorflow").sum().backward()
     assert (low.grad.tolist(), high.grad.tolist()) == (2, [1])
 
 
 def test_a_shared_zero_point_gets_the_sum_over_channels():
     scale, zero_point = torch.ones(2, requires_grad=True), torch.tensor(0.0, requires_grad=True)
-    fake(torch.tensor([200.0, 300.0]), sb.Affine(scale, zero_point, axis=0), learnable=True).sum().backward()
+    fake(
+        torch.tensor([200.0, 300.0]), sb.Affine(scale, zero_point, axis=0), learnable=True
+    ).sum().backward()
     assert (scale.grad.tolist(), zero_point.grad.item()) == ([127, 127], -2)
 
 
@@ -168,7 +186,14 @@ def test_lazily_negated_tensors():
     assert fake(x).tolist() == [-1, 0.5]
 
 
-@pytest.mark.parametrize("x", [torch.ones(2).to_sparse(), torch.ones(2, dtype=torch.complex64), torch.ones(2, dtype=torch.int32)])
+@pytest.mark.parametrize(
+    "x",
+    [
+        torch.ones(2).to_sparse(),
+        torch.ones(2, dtype=torch.complex64),
+        torch.ones(2, dtype=torch.int32),
+    ],
+)
 def test_unusable_tensors_are_refused(x):
     with pytest.raises(TypeError, match="fake_quantize"):
         fake(x)
@@ -184,12 +209,17 @@ TRACEABLE = {
     "blocks": lambda x: fake(x, sb.Dynamic("int4", axis=1, block_size=3, symmetric=True)),
     "range": lambda x: sb.fake_quantize(x, sb.Range(-1, 1, "uint8"), "tensorflow"),
     "drop-in": lambda x: ours.fake_quantize_per_tensor_affine(x, 0.01, 3, 0, 255),
-    "round trip": lambda x: x + sb.dequantize(sb.quantize(x, sb.Dynamic("int8", 1), "litert"), "litert"),
+    "round trip": lambda x: (
+        x + sb.dequantize(sb.quantize(x, sb.Dynamic("int8", 1), "litert"), "litert")
+    ),
 }
 
 
 def assert_same_passes(function, other, x):
-    results = [(y := f(x), *torch.autograd.grad(y, (x, SCALE), x.detach(), allow_unused=True)) for f in (function, other)]
+    results = [
+        (y := f(x), *torch.autograd.grad(y, (x, SCALE), x.detach(), allow_unused=True))
+        for f in (function, other)
+    ]
     for actual, expected in zip(*results, strict=True):
         assert (actual is None and expected is None) or torch.equal(actual, expected)
 
@@ -206,7 +236,9 @@ def test_compiles_with_inductor():
     def function(x):
         return TRACEABLE["learnable"](fake(x * 2)) + 1
 
-    assert_same_passes(torch.compile(function, fullgraph=True), function, image(memory_format=torch.channels_last))
+    assert_same_passes(
+        torch.compile(function, fullgraph=True), function, image(memory_format=torch.channels_last)
+    )
 
 
 def test_the_first_call_may_be_a_compiled_one(run_python):
@@ -225,12 +257,20 @@ def test_exports(name, strict):
             return TRACEABLE[name](x)
 
     shapes = {"x": {0: torch.export.Dim("batch", min=2)}}
-    program = torch.export.export(Model(), (image().detach(),), dynamic_shapes=shapes, strict=strict)
+    program = torch.export.export(
+        Model(), (image().detach(),), dynamic_shapes=shapes, strict=strict
+    )
     assert_same_passes(program.module(), Model(), image((6, 8, 5, 5)))
 
 
 @pytest.mark.parametrize(
-    ("name", "option"), [("fake_quantize", ""), ("fake_quantize_with_mask", ""), ("fake_quantize", "learnable"), ("quantize", "")]
+    ("name", "option"),
+    [
+        ("fake_quantize", ""),
+        ("fake_quantize_with_mask", ""),
+        ("fake_quantize", "learnable"),
+        ("quantize", ""),
+    ],
 )
 def test_opcheck(name, option):
     params = sb.Affine(SCALE, ZERO_POINT, axis=1) if option else GRID

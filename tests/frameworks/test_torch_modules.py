@@ -1,7 +1,6 @@
 """`samebits.torch` against the modules that it stands in for."""
 
 import copy
-import io
 import pickle
 from functools import partial
 
@@ -23,18 +22,37 @@ from tests.support import calls
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DIGITS = load_digits()
-IMAGES, LABELS = torch.tensor(DIGITS.images[:, None] / 16, dtype=torch.float32), torch.tensor(DIGITS.target)
+IMAGES, LABELS = (
+    torch.tensor(DIGITS.images[:, None] / 16, dtype=torch.float32),
+    torch.tensor(DIGITS.target),
+)
 
 
 def network():
     torch.manual_seed(0)
-    body = [nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Conv2d(8, 6, 3), nn.Sigmoid(), nn.Flatten(), nn.Linear(96, 10)]
+    body = [
+        nn.Conv2d(1, 8, 3),
+        nn.ReLU(),
+        nn.Conv2d(8, 6, 3),
+        nn.Sigmoid(),
+        nn.Flatten(),
+        nn.Linear(96, 10),
+    ]
     return nn.Sequential(ao.QuantStub(), *body, ao.DeQuantStub())
 
 
 def learnable_qconfig():
-    weight = _LearnableFakeQuantize.with_args(observer=ao.MinMaxObserver, quant_min=-128, quant_max=127, dtype=torch.qint8, qscheme=torch.per_tensor_symmetric, use_grad_scaling=True)
-    return ao.QConfig(_LearnableFakeQuantize.with_args(observer=ao.MovingAverageMinMaxObserver), weight)
+    weight = _LearnableFakeQuantize.with_args(
+        observer=ao.MinMaxObserver,
+        quant_min=-128,
+        quant_max=127,
+        dtype=torch.qint8,
+        qscheme=torch.per_tensor_symmetric,
+        use_grad_scaling=True,
+    )
+    return ao.QConfig(
+        _LearnableFakeQuantize.with_args(observer=ao.MovingAverageMinMaxObserver), weight
+    )
 
 
 QCONFIGS = {
@@ -105,18 +123,21 @@ def test_state_dicts_copies_and_convert(kind):
     theirs.load_state_dict(ours.state_dict())
     fresh = swap(prepared(kind))
     fresh.load_state_dict(theirs.state_dict())
-    quantizers = nn.ModuleList(m for m in ours.modules() if isinstance(m, FakeQuantize))
-    for original, restored in zip(quantizers, pickle.loads(pickle.dumps(quantizers)), strict=True):
-        assert type(restored) is type(original)
-        assert_same_state(restored, original)
-    outputs = [ao.convert(model.eval())(IMAGES[:50]) for model in (theirs, fresh, copy.deepcopy(ours))]
+    restored = pickle.loads(pickle.dumps(ours))
+    assert list(map(type, restored.modules())) == list(map(type, ours.modules()))
+    assert_same_state(restored, ours)
+    outputs = [
+        ao.convert(model.eval())(IMAGES[:50]) for model in (theirs, fresh, copy.deepcopy(ours))
+    ]
     assert torch.equal(outputs[0], outputs[1])
     assert torch.equal(outputs[0], outputs[2])
 
 
 def prepared_pt2e():
     model = nn.Sequential(*list(network())[1:3], nn.Flatten(), nn.Linear(288, 10))
-    quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config(is_qat=True))
+    quantizer = x86.X86InductorQuantizer().set_global(
+        x86.get_default_x86_inductor_quantization_config(is_qat=True)
+    )
     return prepare_qat_pt2e(torch.export.export(model, (IMAGES[:32],)).module(), quantizer)
 
 
@@ -128,7 +149,9 @@ def test_pt2e():
         model.apply(pt2e.disable_observer)
         train(model, 3)
     assert_same_state(ours, theirs)
-    assert torch.equal(convert_pt2e(copy.deepcopy(ours))(IMAGES[:32]), convert_pt2e(theirs)(IMAGES[:32]))
+    assert torch.equal(
+        convert_pt2e(copy.deepcopy(ours))(IMAGES[:32]), convert_pt2e(theirs)(IMAGES[:32])
+    )
 
 
 @pytest.mark.parametrize(
@@ -136,8 +159,16 @@ def test_pt2e():
     [
         ao.FakeQuantize(ao.MinMaxObserver, 0, 255, qscheme=torch.per_tensor_symmetric),
         ao.FakeQuantize(ao.PerChannelMinMaxObserver, -8, 7, dtype=torch.qint8, ch_axis=1, eps=0.3),
-        pt2e.FakeQuantize(pt2e.MovingAverageMinMaxObserver, 0, 65535, dtype=torch.uint16, qscheme=torch.per_tensor_symmetric),
-        pt2e.FusedMovingAvgObsFakeQuantize(averaging_constant=0.3, qscheme=torch.per_tensor_symmetric),
+        pt2e.FakeQuantize(
+            pt2e.MovingAverageMinMaxObserver,
+            0,
+            65535,
+            dtype=torch.uint16,
+            qscheme=torch.per_tensor_symmetric,
+        ),
+        pt2e.FusedMovingAvgObsFakeQuantize(
+            averaging_constant=0.3, qscheme=torch.per_tensor_symmetric
+        ),
         pt2e.learnable_fake_quantize.LearnableFakeQuantize(pt2e.PerChannelMinMaxObserver),
     ],
 )
@@ -154,7 +185,9 @@ def test_what_cannot_be_reproduced_is_named_and_nothing_changes():
         def forward(self, x):
             return x
 
-    model = nn.ModuleDict({"fine": ao.FakeQuantize(), "own": Own(), "histogram": ao.default_histogram_fake_quant()})
+    model = nn.ModuleDict(
+        {"fine": ao.FakeQuantize(), "own": Own(), "histogram": ao.default_histogram_fake_quant()}
+    )
     with pytest.raises(ValueError, match=r"own \(Own\).*histogram.*HistogramObserver"):
         swap(model)
     assert type(model["fine"]) is ao.FakeQuantize
@@ -168,7 +201,9 @@ def test_modules_use_their_dialect(dialect, kind):
     x = torch.from_numpy(calls.tensor((5, 60), finite=True))
     module = kind(sb.Dynamic("int8", 0, symmetric=True), dialect, "min-max")
     y = module(x)
-    assert torch.equal(y, sb.fake_quantize(x, module.params, dialect, kind is LearnableFakeQuantize))
+    assert torch.equal(
+        y, sb.fake_quantize(x, module.params, dialect, kind is LearnableFakeQuantize)
+    )
     assert (y - x).abs().max() <= 1.01 * module.scale.max()
     module.disable_fake_quant()
     assert torch.equal(module(x), x)
@@ -189,9 +224,25 @@ def test_learned_parameters_are_kept_valid():
 
 @pytest.mark.parametrize("kind", QCONFIGS)
 def test_a_swapped_model_compiles_whole(kind):
-    eager, model = swap(prepared(kind)), swap(prepared(kind))
+    # The hooks through which `prepare_qat` calls quantizers are closed to `torch.compile`.
+    qconfig = QCONFIGS[kind]()
+    eager = swap(
+        nn.Sequential(
+            nn.Flatten(),
+            nn.Linear(64, 32),
+            qconfig.weight(),
+            nn.Linear(32, 10),
+            qconfig.activation(),
+        )
+    )
+    model = copy.deepcopy(eager)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    for switch in (ao.enable_observer, ao.disable_fake_quant, ao.enable_fake_quant, ao.disable_observer):
+    for switch in (
+        ao.enable_observer,
+        ao.disable_fake_quant,
+        ao.enable_fake_quant,
+        ao.disable_observer,
+    ):
         for module, parameters in ((eager, eager), (compiled, model)):
             parameters.apply(switch)
             train(module, 2)
@@ -202,10 +253,20 @@ def test_a_swapped_model_exports():
     model = swap(prepared("fused"))
     train(model, 2)
     model.eval().apply(ao.disable_observer)
-    assert torch.equal(torch.export.export(model, (IMAGES[:9],)).module()(IMAGES[:9]), model(IMAGES[:9]))
+    assert torch.equal(
+        torch.export.export(model, (IMAGES[:9],)).module()(IMAGES[:9]), model(IMAGES[:9])
+    )
 
 
-@pytest.mark.parametrize("params", [sb.Dynamic("uint8"), sb.Dynamic("int4", 0, symmetric=True), sb.Dynamic(sb.Int(-127, 127), 1), sb.Dynamic("int16")])
+@pytest.mark.parametrize(
+    "params",
+    [
+        sb.Dynamic("uint8"),
+        sb.Dynamic("int4", 0, symmetric=True),
+        sb.Dynamic(sb.Int(-127, 127), 1),
+        sb.Dynamic("int16"),
+    ],
+)
 @pytest.mark.parametrize("kind", [FakeQuantize, LearnableFakeQuantize])
 def test_onnx_export_gives_the_same_codes(kind, params):
     module = kind(params, "onnxruntime")
@@ -213,21 +274,28 @@ def test_onnx_export_gives_the_same_codes(kind, params):
     module.eval().disable_observer()
     scale = module.scale.detach().reshape([-1 if axis == params.axis else 1 for axis in range(2)])
     x = ((torch.arange(1500) % 301 - 150.5).reshape(5, 300) * scale).contiguous()
-    model = torch.onnx.export(nn.Sequential(module).eval(), (x,), dynamo=True, opset_version=21, verbose=False).model_proto
+    model = torch.onnx.export(
+        nn.Sequential(module).eval(), (x,), dynamo=True, opset_version=21, verbose=False
+    ).model_proto
     operators = [node.op_type for node in model.graph.node]
     assert operators.count("QuantizeLinear") == operators.count("DequantizeLinear") == 1
     model.graph.output.add().name = model.graph.node[-1].input[0]
-    y, codes = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {model.graph.input[0].name: x.numpy()})
+    y, codes = onnxruntime.InferenceSession(model.SerializeToString()).run(
+        None, {model.graph.input[0].name: x.numpy()}
+    )
     assert np.array_equal(y, module(x).detach())
     assert np.array_equal(codes, sb.quantize(x, module.params, "onnxruntime").codes)
 
 
 def test_ranks_agree_on_observed_ranges(run_python, tmp_path):
-    run_python(f"""
+    run_python(
+        f"""
         import torch.multiprocessing
         from tests.frameworks.test_torch_modules import train_one_rank
         torch.multiprocessing.spawn(train_one_rank, ({str(tmp_path)!r},), 2)
-    """, GLOO_SOCKET_IFNAME="lo")
+    """,
+        GLOO_SOCKET_IFNAME="lo",
+    )
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     assert all(torch.equal(first[name], second[name]) for name in first)
     assert first["0.activation_post_process.max_val"].tolist() == [2] * 8
@@ -235,7 +303,9 @@ def test_ranks_agree_on_observed_ranges(run_python, tmp_path):
 
 def train_one_rank(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    model = nn.Sequential(FakeQuantize(sb.Dynamic("uint8", 2), observer="min-max"), swap(prepared("fused")))
+    model = nn.Sequential(
+        FakeQuantize(sb.Dynamic("uint8", 2), observer="min-max"), swap(prepared("fused"))
+    )
     wrapped = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for _ in range(3):

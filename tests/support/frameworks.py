@@ -8,7 +8,9 @@ from tests.support.bits import arrays_in, assert_same_bits
 
 def converted(argument, convert, *, grids=False):
     if isinstance(argument, sb.Quantized):
-        return sb.Quantized(convert(argument.codes), converted(argument.params, convert, grids=grids))
+        return sb.Quantized(
+            convert(argument.codes), converted(argument.params, convert, grids=grids)
+        )
     if grids and isinstance(argument, sb.Affine | sb.Range) and argument.axis is not None:
         values = map(convert, arrays_in(argument))
         return type(argument)(*values, argument.dtype, argument.axis, argument.block_size)

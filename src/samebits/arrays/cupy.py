@@ -43,7 +43,9 @@ def _on_device(operand: Any, ordinal: int, out: Any) -> Any:
     if travels_by_value(operand):
         return operand
     if type(operand) is np.ndarray:
-        return uploaded(operand, ("cupy", ordinal), lambda array: cupy.asarray(array, blocking=True))
+        return uploaded(
+            operand, ("cupy", ordinal), lambda array: cupy.asarray(array, blocking=True)
+        )
     if out is not None and clashes(operand.data.ptr, spec_of(operand), out.data.ptr, spec_of(out)):
         return operand.copy("K")
     return operand

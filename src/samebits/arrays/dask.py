@@ -24,7 +24,9 @@ def execute(
     if out is not None:
         raise TypeError(f"{operation.call}: out cannot be used, as Dask arrays are lazy.")
     operands = [
-        operand if isinstance(operand, da.Array) else numpy_adapter.host_operand(operation, index, operand)
+        operand
+        if isinstance(operand, da.Array)
+        else numpy_adapter.host_operand(operation, index, operand)
         for index, operand in enumerate((*tensors, *parameters))
     ]
     if any(np.isnan(np.shape(operand)).any() for operand in operands):
@@ -32,7 +34,9 @@ def execute(
     problem = _problem(operation, operands)
     graph, count = problem.graph, len(tensors)
     if graph.has_totals or any(map(is_packed, graph.inputs + graph.outputs)):
-        raise TypeError(f"{operation.call}: this result depends on the whole array. Compute it first.")
+        raise TypeError(
+            f"{operation.call}: this result depends on the whole array. Compute it first."
+        )
 
     chunks = _chunks(problem, operands[:count])
     results = []
@@ -56,18 +60,23 @@ def _problem(operation: Operation, operands: Sequence[Any]) -> Problem:
 def _chunks(problem: Problem, tensors: Sequence[Any]) -> tuple[tuple[int, ...], ...]:
     """The last tensor's, moved where they would cut a block."""
     lazy = [tensor for tensor in tensors if isinstance(tensor, da.Array)]
-    lead = da.broadcast_to(max(reversed(lazy), key=np.size), problem.shape)
+    lead = da.broadcast_to(max(reversed(lazy), key=lambda tensor: tensor.size), problem.shape)
     if problem.axis is not None and problem.block_size:
         blocks = max(lead.chunksize[problem.axis] // problem.block_size, 1)
         lead = lead.rechunk({problem.axis: blocks * problem.block_size})
     return tuple(lead.chunks)
 
 
-def _group_chunks(problem: Problem, chunks: Sequence[tuple[int, ...]]) -> tuple[tuple[int, ...], ...]:
+def _group_chunks(
+    problem: Problem, chunks: Sequence[tuple[int, ...]]
+) -> tuple[tuple[int, ...], ...]:
     if problem.block_size is None:
         return (chunks[problem.axis or 0],)
     size = problem.block_size
-    return tuple(tuple(-(-n // size) for n in own) if axis == problem.axis else own for axis, own in enumerate(chunks))
+    return tuple(
+        tuple(-(-n // size) for n in own) if axis == problem.axis else own
+        for axis, own in enumerate(chunks)
+    )
 
 
 def _run(operation: Operation, *operands: Any) -> list[Any]:
@@ -86,7 +95,10 @@ def _map(operation: Operation, operands: Sequence[Any], chunks: Sequence[tuple[i
     for value, operand in zip(problem.arguments, operands, strict=True):
         if value.level == Level.ELEMENT:
             own = axes[len(axes) - operand.ndim :]
-            cuts = [chunks[a] if n == problem.shape[a] else n for a, n in zip(own, operand.shape, strict=True)]
+            cuts = [
+                chunks[a] if n == problem.shape[a] else n
+                for a, n in zip(own, operand.shape, strict=True)
+            ]
             pairs += [da.asarray(operand).rechunk(tuple(cuts)), own]
         elif value.level == Level.GROUP:
             own = axes if problem.block_size else (problem.axis or 0,)
@@ -110,11 +122,15 @@ def _chunk_extremes(form: Form, x: Any) -> Any:
 
 def _extremes(x: Any, form: Form, problem: Problem) -> tuple[Any, Any]:
     others = tuple(axis for axis in range(x.ndim) if axis != problem.axis)
-    chunks = _group_chunks(problem, x.chunks) if form.block_size else [
-        (1,) * len(own) if axis in others else own for axis, own in enumerate(x.chunks)
-    ]
+    chunks = (
+        _group_chunks(problem, x.chunks)
+        if form.block_size
+        else [(1,) * len(own) if axis in others else own for axis, own in enumerate(x.chunks)]
+    )
     meta = np.empty((0,) * (x.ndim + 1), np.float64 if x.dtype == np.float64 else np.float32)
-    both = x.map_blocks(partial(_chunk_extremes, form), chunks=(*chunks, 2), new_axis=x.ndim, meta=meta)
+    both = x.map_blocks(
+        partial(_chunk_extremes, form), chunks=(*chunks, 2), new_axis=x.ndim, meta=meta
+    )
     both = both if form.block_size else both.min(axis=others)
     return both[..., 0], -both[..., 1]
 
@@ -128,15 +144,24 @@ def _group_result(operation: Operation, index: int, low: Any, high: Any) -> Any:
 
 def _measured(operation: Operation, low: Any, high: Any, problem: Problem) -> list[Any]:
     return [
-        da.map_blocks(partial(_group_result, operation, index), low, high, meta=np.empty((0,) * low.ndim, value.type))
+        da.map_blocks(
+            partial(_group_result, operation, index),
+            low,
+            high,
+            meta=np.empty((0,) * low.ndim, value.type),
+        )
         for index, value in enumerate(problem.graph.outputs)
         if value.level == Level.GROUP
     ]
 
 
-def _of_parameters_alone(operation: Operation, operands: Sequence[Any], problem: Problem) -> list[Any]:
+def _of_parameters_alone(
+    operation: Operation, operands: Sequence[Any], problem: Problem
+) -> list[Any]:
     """Per-group results that read no element, so zeros can stand for each tensor."""
     count = len(operation.tensors)
-    shape = [n if problem.block_size or a == problem.axis else 1 for a, n in enumerate(problem.shape)]
+    shape = [
+        n if problem.block_size or a == problem.axis else 1 for a, n in enumerate(problem.shape)
+    ]
     stand_ins = [np.zeros(shape, tensor.dtype) for tensor in operands[:count]]
     return [da.from_array(result) for result in _run(operation, *stand_ins, *operands[count:])[1:]]

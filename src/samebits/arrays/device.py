@@ -38,7 +38,9 @@ def value_spec(operand: Any) -> Spec:
 
 def value_bits(operand: Any) -> int:
     if type(operand) in NUMBER_SPECS:
-        return int.from_bytes(struct.pack("<d" if type(operand) is float else "<q", operand), "little")
+        return int.from_bytes(
+            struct.pack("<d" if type(operand) is float else "<q", operand), "little"
+        )
     return int.from_bytes(operand.tobytes(), "little")
 
 

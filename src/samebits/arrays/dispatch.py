@@ -26,7 +26,9 @@ def execute(
         call = _seen.get(key) or _first_sight(key, operation, tensors, parameters)
         if call:
             return numpy_adapter.run(call, (*tensors, *parameters))
-    framework = framework_of(type(first)) or framework_of(type(last)) or _tracing_framework(parameters)
+    framework = (
+        framework_of(type(first)) or framework_of(type(last)) or _tracing_framework(parameters)
+    )
     return _adapter(framework).execute(operation, tensors, parameters, out)  # type: ignore[no-any-return]
 
 

@@ -3,11 +3,12 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax._src.dispatch import prim_requires_devices_during_lowering
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
@@ -26,8 +27,14 @@ from samebits.targets.cuda import program as cuda
 from samebits.targets.problem import Problem, Spec, is_packed
 
 HOST_TARGET, DEVICE_TARGET = "samebits", "samebits_cuda"
-jax.ffi.register_ffi_target(HOST_TARGET, jax.ffi.pycapsule(ctypes.c_void_p(xla_ffi.host_handler())), "cpu")
+jax.ffi.register_ffi_target(
+    HOST_TARGET, jax.ffi.pycapsule(ctypes.c_void_p(xla_ffi.host_handler())), "cpu"
+)
 jax.ffi.register_ffi_target(DEVICE_TARGET, jax.ffi.pycapsule(xla_ffi.device_handler), "CUDA")
+
+
+def as_pairs(operand: Any) -> Any:
+    return np.ascontiguousarray(np.asarray(operand)[..., None]).view(np.uint32)
 
 
 @dataclass(frozen=True)
@@ -53,10 +60,14 @@ def _binding(request: Request, arrays: tuple[tuple[Type, tuple[int, ...]], ...])
         if value.type.itemsize == 8 and not request.x64:
             # Every dialect that measures a float64 scale narrows it before using it.
             if value.level == Level.ELEMENT or value.type not in FLOATS:
-                raise TypeError(f"{binding.call}: a result is {value.type}, which needs jax_enable_x64.")
+                raise TypeError(
+                    f"{binding.call}: a result is {value.type}, which needs jax_enable_x64."
+                )
             value = cast(value, np.dtype(np.float32))
         outputs.append(value)
-    return replace(binding, problem=replace(binding.problem, graph=Graph(tuple(outputs), graph.checks)))
+    return replace(
+        binding, problem=replace(binding.problem, graph=Graph(tuple(outputs), graph.checks))
+    )
 
 
 @cache
@@ -72,7 +83,9 @@ def _device_program(problem: Problem) -> tuple[int, cuda.Program]:
     return xla_ffi.device_programs.index(program), program
 
 
-def _ffi_call(target: str, problem: Problem, own: Any, program: int, arrays: Sequence[Any]) -> list[Any]:
+def _ffi_call(
+    target: str, problem: Problem, own: Any, program: int, arrays: Sequence[Any]
+) -> list[Any]:
     results = [jax.ShapeDtypeStruct(spec.shape, spec.type) for spec in problem.results]
     return list(jax.ffi.ffi_call(target, [*results, own])(*arrays, program=np.int64(program)))
 
@@ -99,7 +112,9 @@ def _is_elementwise(problem: Problem) -> bool:
     ends = (*problem.arguments, *problem.graph.outputs)
     pairs = zip(problem.arguments, problem.specs, strict=True)
     one_shape = all(s.shape == problem.shape for value, s in pairs if value.level == Level.ELEMENT)
-    plain = not problem.block_size and not problem.graph.reductions and not any(map(is_packed, ends))
+    plain = (
+        not problem.block_size and not problem.graph.reductions and not any(map(is_packed, ends))
+    )
     return plain and one_shape and len(problem.graph.outputs) == 1
 
 
@@ -108,16 +123,24 @@ def _sharded(call: Callable[..., list[Any]], *arrays: Any, request: Request) -> 
     problem = request.binding(arrays).problem
     if not _is_elementwise(problem) or not problem.shape:
         return call(request, *arrays)
-    axes = {Level.ELEMENT: range(len(problem.shape)), Level.GROUP: [problem.axis], Level.UNIFORM: []}
+    axes = {
+        Level.ELEMENT: range(len(problem.shape)),
+        Level.GROUP: [problem.axis or 0],
+        Level.UNIFORM: [],
+    }
     spans = [list(axes[value.level]) for value in problem.arguments]
 
     def partition(mesh: Any, operands: Any, result: Any) -> Any:
         names = [*result.sharding.spec, *[None] * len(problem.shape)]
-        shardings = [NamedSharding(mesh, PartitionSpec(*(names[a] for a in span))) for span in spans]
+        shardings = [
+            NamedSharding(mesh, PartitionSpec(*(names[a] for a in span))) for span in spans
+        ]
         return mesh, lambda *shards: call(request, *shards)[0], shardings[0], tuple(shardings)
 
     factors = [
-        " ".join([f"d{axis}" for axis in span] + [f"own{i}_{n}" for n in range(array.ndim - len(span))])
+        " ".join(
+            [f"d{axis}" for axis in span] + [f"own{i}_{n}" for n in range(array.ndim - len(span))]
+        )
         for i, (span, array) in enumerate(zip(spans, arrays, strict=True))
     ]
     function = custom_partitioning(lambda *whole: call(request, *whole)[0])
@@ -138,9 +161,14 @@ def _results_like(*arrays: Any, request: Request) -> list[Any]:
 
 
 def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, request: Request) -> Any:
-    moved = [a if axis is None else jax.numpy.moveaxis(a, axis, 0) for a, axis in zip(arrays, axes, strict=True)]
+    moved = [
+        a if axis is None else jax.numpy.moveaxis(a, axis, 0)
+        for a, axis in zip(arrays, axes, strict=True)
+    ]
     mapped = [axis is not None for axis in axes]
-    examples = [jax.ShapeDtypeStruct(a.shape[m:], a.dtype) for a, m in zip(moved, mapped, strict=True)]
+    examples = [
+        jax.ShapeDtypeStruct(a.shape[m:], a.dtype) for a, m in zip(moved, mapped, strict=True)
+    ]
     problem, operation = request.binding(examples).problem, request.operation
     if _is_elementwise(problem) and mapped == [v.level == Level.ELEMENT for v in problem.arguments]:
         # Counted from the end, an axis stays where it is when one is added in front.
@@ -158,6 +186,17 @@ def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, request: Requ
     return results, [0] * len(results)
 
 
+def apply(request: Request, arrays: Sequence[Any]) -> list[Any]:
+    """Under `shard_map`, a shared operand is first marked as varying, so its gradient is summed."""
+    own = [jax.typeof(array).manual_axis_type.varying for array in arrays]
+    missing = [tuple(frozenset().union(*own) - axes) for axes in own]
+    arrays = [
+        jax.lax.pcast(a, axes, to="varying") if axes else a
+        for a, axes in zip(arrays, missing, strict=True)
+    ]
+    return list(primitive.bind(*arrays, request=request))
+
+
 @lru_cache(maxsize=1024)
 def compiled(request: Request) -> Any:
     return jax.jit(partial(primitive.bind, request=request))
@@ -172,8 +211,9 @@ primitive.multiple_results = True
 primitive.def_impl(lambda *arrays, request: _compiled_anyway(request, arrays))
 primitive.def_abstract_eval(_results_like)
 batching.primitive_batchers[primitive] = _batched
-mlir.register_lowering(primitive, lowering(call_on_host), platform="cpu")
-mlir.register_lowering(primitive, lowering(call_on_device), platform="cuda")
+mlir.register_lowering(primitive, lowering(call_on_host), platform="cpu", cacheable=False)
+mlir.register_lowering(primitive, lowering(call_on_device), platform="cuda", cacheable=False)
+prim_requires_devices_during_lowering.add(primitive)
 
 
 def _compiled_anyway(request: Request, arrays: Sequence[Any]) -> Any:

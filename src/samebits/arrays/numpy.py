@@ -73,7 +73,9 @@ def as_array(tensor: Any, name: str, holds: str = "floats") -> NDArray[Any]:
         try:
             tensor = np.asarray(tensor)
         except (RuntimeError, TypeError, ValueError) as error:
-            raise ValueError(f"{name} is {describe(tensor)} that NumPy cannot read: {error}") from None
+            raise ValueError(
+                f"{name} is {describe(tensor)} that NumPy cannot read: {error}"
+            ) from None
         if holds == "floats" and not typed and tensor.dtype.kind in "iu":
             tensor = tensor.astype(np.float64)
     array: NDArray[Any] = tensor

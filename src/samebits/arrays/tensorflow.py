@@ -20,14 +20,18 @@ def execute(
     operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
 ) -> list[Any]:
     if out is not None:
-        raise TypeError(f"{operation.call}: out cannot be used, as TensorFlow tensors never change.")
+        raise TypeError(
+            f"{operation.call}: out cannot be used, as TensorFlow tensors never change."
+        )
     operands = [
         tf.convert_to_tensor(operand)
         if framework_of(type(operand)) == "tensorflow"
         else numpy_adapter.host_operand(operation, index, operand)
         for index, operand in enumerate((*tensors, *parameters))
     ]
-    if operation.name == "fake_quantize" and (could_possibly_record() or not tf.executing_eagerly()):
+    if operation.name == "fake_quantize" and (
+        could_possibly_record() or not tf.executing_eagerly()
+    ):
         trainable = any(getattr(parameter, "trainable", False) for parameter in parameters)
         return [_differentiable(operation, operands, trainable)]
     return _run(operation, operands)
@@ -37,10 +41,17 @@ def _run(operation: Operation, operands: Sequence[Any]) -> list[Any]:
     if tf.executing_eagerly():
         return _run_now(operation, operands)
     held, filled = _tensors_among(operands)
-    shapes = [(tuple(o.shape) if o.shape.rank is not None else None) if tf.is_tensor(o) else np.shape(o) for o in operands]
+    shapes = [
+        (tuple(o.shape) if o.shape.rank is not None else None) if tf.is_tensor(o) else np.shape(o)
+        for o in operands
+    ]
     if None in shapes:
-        raise ValueError(f"{operation.call}: a tensor's rank is unknown. Give it with tf.ensure_shape.")
-    types = [np.dtype(o.dtype.as_numpy_dtype) if tf.is_tensor(o) else np.result_type(o) for o in operands]
+        raise ValueError(
+            f"{operation.call}: a tensor's rank is unknown. Give it with tf.ensure_shape."
+        )
+    types = [
+        np.dtype(o.dtype.as_numpy_dtype) if tf.is_tensor(o) else np.result_type(o) for o in operands
+    ]
     expected = outline(operation, types, shapes)
     results = tf.py_function(
         lambda *tensors: _run_now(operation, filled(tensors)),
@@ -97,7 +108,10 @@ def _differentiable(operation: Operation, operands: Sequence[Any], trainable: bo
 
         def backward(dy: Any) -> list[Any]:
             dx, *sums = _run(plan.backward, [tf.convert_to_tensor(dy), *inputs, *plan.extra])
-            gradients = [dx, *(map(_like_parameter, sums, inputs[1:]) if plan.learns else (None, None))]
+            gradients = [
+                dx,
+                *(map(_like_parameter, sums, inputs[1:]) if plan.learns else (None, None)),
+            ]
             return [gradients[index] for index, o in enumerate(inputs) if tf.is_tensor(o)]
 
         return _run(operation, inputs)[0], backward

@@ -1,5 +1,6 @@
 """PyTorch tensors: chooses between a direct kernel call, autograd and a traceable operator."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,13 +8,13 @@ import torch
 from torch import Tensor
 
 from samebits.arrays import torch_autograd, torch_kernels, torch_onnx
-from samebits.arrays.libraries import describe
+from samebits.arrays.libraries import constant_when_traced, describe
 from samebits.arrays.numpy import host_operand
 from samebits.operations.operation import Operation
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 # `Function.apply` only adds checks for torch.func, whose transforms never reach it from here.
-_apply_eager = super(torch.autograd.Function, torch_autograd.Eager).apply  # type: ignore[misc]
+_apply_eager: Any = super(torch.autograd.Function, torch_autograd.Eager).apply
 
 
 def execute(
@@ -31,7 +32,7 @@ def execute(
             operands[index] = host_operand(operation, index, operand)
     needs_gradient = needs_gradient and torch.is_grad_enabled()
 
-    if traced and not torch.compiler.is_dynamo_compiling() and torch.onnx.is_in_onnx_export():
+    if traced and is_exporting_to_onnx():
         return [torch_onnx.fake_quantize(operation, operands[0], parameters)]
     if out is not None:
         return _into(out, operation, operands, traced, needs_gradient)
@@ -42,8 +43,9 @@ def execute(
         return [_apply_eager(operation, *operands)]
     if not traced:
         return torch_kernels.run(operation, operands)
-    with torch.no_grad():
-        return torch_autograd.run_traced(operation, operands)
+    if operation.name != "fake_quantize":
+        operands = [o.detach() if isinstance(o, Tensor) else o for o in operands]
+    return torch_autograd.run_traced(operation, operands)
 
 
 def is_tracing() -> bool:
@@ -54,6 +56,11 @@ def is_tracing() -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
     )
+
+
+@constant_when_traced
+def is_exporting_to_onnx() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
 def _into(
@@ -72,8 +79,12 @@ def _into(
             raise ValueError(f"{call}: out must be {first.dtype} of shape {tuple(first.shape)}.")
         return [out.copy_(first), *others]
     if out.is_inference() and not torch.is_inference_mode_enabled():
-        raise ValueError(f"{call}: out is an inference tensor, so only inference mode may write it.")
-    results = torch_kernels.run(operation, [torch_kernels.apart_from(out, o) for o in operands], out)
+        raise ValueError(
+            f"{call}: out is an inference tensor, so only inference mode may write it."
+        )
+    results = torch_kernels.run(
+        operation, [torch_kernels.apart_from(out, o) for o in operands], out
+    )
     # Autograd learns from the version that a tensor which it saved has changed.
     torch.autograd.graph.increment_version(out)
     return results

@@ -34,7 +34,9 @@ def run_traced(operation: Operation, operands: Sequence[Any]) -> list[Tensor]:
     return results
 
 
-def _save(ctx: Any, operation: Operation, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
+def _save(
+    ctx: Any, operation: Operation, operands: Sequence[Any], results: Sequence[Tensor]
+) -> None:
     ctx.operation = operation
     if operation.name == "fake_quantize_with_mask":
         ctx.contiguous, ctx.strides = results[0].is_contiguous(), results[0].stride()
@@ -56,7 +58,7 @@ def _gradients(ctx: Any, dy: Tensor, run: Run) -> list[Tensor]:
         return [dx.permute([order.index(axis) for axis in range(dy.ndim)])]
     saved = iter(ctx.saved_tensors)
     x, *parameters = (next(saved) if constant is None else constant for constant in ctx.constants)
-    plan = _passes(ctx.operation, True)
+    plan = _passes(ctx.operation, any(getattr(p, "requires_grad", False) for p in parameters))
     dx, *sums = run(plan.backward, (dy, x, *parameters, *plan.extra))
     return [dx, *map(_like_parameter, sums, parameters)]
 

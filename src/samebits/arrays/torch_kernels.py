@@ -20,7 +20,9 @@ from samebits.targets.cpu.threads import adopt_openmp
 from samebits.targets.cuda import driver
 from samebits.targets.problem import Spec
 
-TORCH_TYPES: dict[Type, torch.dtype] = {type: getattr(torch, type.name) for type in FLOATS + INTEGERS}
+TORCH_TYPES: dict[Type, torch.dtype] = {
+    type: getattr(torch, type.name) for type in FLOATS + INTEGERS
+}
 _TYPES = {dtype: type for type, dtype in TORCH_TYPES.items()}
 
 # From this size PyTorch's allocator maps fresh pages for every tensor.
@@ -40,17 +42,20 @@ def run(operation: Operation, operands: Sequence[Any], out: Tensor | None = None
         if isinstance(operand, Tensor):
             if not operand.is_cpu:
                 return _run_on_gpu(operation, operands, out)
-            if not (address := operand.data_ptr()) or operand.is_neg():
-                if operand.numel():
-                    return run(operation, _materialised(operation, operands, out), out)
+            if (not (address := operand.data_ptr()) or operand.is_neg()) and operand.numel():
+                return run(operation, _materialised(operation, operands, out), out)
             key += (operand.dtype, operand.shape, operand.stride())
             words.append(address)
         else:
             key.append(host_spec_of(operand))
             words.append(operand)
-    call, allocators = _seen.get(frozen := (*key, out is None)) or _first_sight(frozen, operands, out)
+    call, allocators = _seen.get(frozen := (*key, out is None)) or _first_sight(
+        frozen, operands, out
+    )
     results = [allocate() for allocate in allocators]
-    if failed := call.launch(call.address, torch.get_num_threads(), *words, *map(Tensor.data_ptr, results)):
+    if failed := call.launch(
+        call.address, torch.get_num_threads(), *words, *map(Tensor.data_ptr, results)
+    ):
         call.fail(failed)
     return results if out is None else [out, *results]
 
@@ -72,7 +77,10 @@ def _materialised(operation: Operation, operands: Sequence[Any], out: Tensor | N
             lazy = tensor._is_zerotensor() or tensor.is_neg()
             if (lazy and tensor is out) or not (lazy or tensor.data_ptr()):
                 raise ValueError(f"{operation.call}: a tensor has no memory of its own to use.")
-    return [o.clone() if isinstance(o, Tensor) and (o.is_neg() or o._is_zerotensor()) else o for o in operands]
+    return [
+        o.clone() if isinstance(o, Tensor) and (o.is_neg() or o._is_zerotensor()) else o
+        for o in operands
+    ]
 
 
 def specs_of(
@@ -81,19 +89,25 @@ def specs_of(
     try:
         return tuple(map(spec_of, operands)), None if out is None else spec_of(out)
     except KeyError as error:
-        raise TypeError(f"{operation.call}: a tensor is {error.args[0]}, which holds no real numbers.") from None
+        raise TypeError(
+            f"{operation.call}: a tensor is {error.args[0]}, which holds no real numbers."
+        ) from None
 
 
 def spec_of(operand: Any) -> Spec:
     if not isinstance(operand, Tensor):
         return host_spec_of(operand)
     type = _TYPES[operand.dtype]
-    return Spec(type, tuple(operand.shape), tuple(step * type.itemsize for step in operand.stride()))
+    return Spec(
+        type, tuple(operand.shape), tuple(step * type.itemsize for step in operand.stride())
+    )
 
 
 def allocator(spec: Spec, device: Any) -> Callable[[], Tensor]:
     strides = tuple(step // spec.type.itemsize for step in spec.strides or ())
-    return partial(torch.empty_strided, spec.shape, strides, dtype=TORCH_TYPES[spec.type], device=device)
+    return partial(
+        torch.empty_strided, spec.shape, strides, dtype=TORCH_TYPES[spec.type], device=device
+    )
 
 
 def _host_allocator(spec: Spec) -> Callable[[], Tensor]:
@@ -120,7 +134,12 @@ def from_numpy(array: np.ndarray[Any, Any], device: Any) -> Tensor:
 
 def apart_from(out: Tensor, operand: Any) -> Any:
     """The operand, copied if writing `out` could change it before it is read."""
-    if operand is out or not isinstance(operand, Tensor) or operand.dtype not in _TYPES or out.dtype not in _TYPES:
+    if (
+        operand is out
+        or not isinstance(operand, Tensor)
+        or operand.dtype not in _TYPES
+        or out.dtype not in _TYPES
+    ):
         return operand
     overlapping = clashes(operand.data_ptr(), spec_of(operand), out.data_ptr(), spec_of(out))
     return operand.clone() if overlapping else operand
@@ -138,11 +157,15 @@ def _run_on_gpu(operation: Operation, operands: Sequence[Any], out: Tensor | Non
             )
     ordinal, stream = gpu_of(device, operation)
     operands = [
-        uploaded(o, device, partial(from_numpy, device=device)) if type(o) is np.ndarray and o.ndim else o
+        uploaded(o, device, partial(from_numpy, device=device))
+        if type(o) is np.ndarray and o.ndim
+        else o
         for o in _materialised(operation, operands, out)
     ]
     specs, out_spec = specs_of(operation, operands, out)
-    specs = tuple(value_spec(o) if travels_by_value(o) else s for o, s in zip(operands, specs, strict=True))
+    specs = tuple(
+        value_spec(o) if travels_by_value(o) else s for o, s in zip(operands, specs, strict=True)
+    )
     call = device_call(operation, specs, out_spec)
     results = [] if out is None else [out]
     results += (allocator(spec, device)() for spec in call.results[len(results) :])
@@ -150,7 +173,9 @@ def _run_on_gpu(operation: Operation, operands: Sequence[Any], out: Tensor | Non
     # The allocator hands this memory out again only behind the work queued on this stream.
     size = call.program.scratch_bytes
     scratch = torch.empty(size, dtype=torch.uint8, device=device) if size else None
-    call.program.run(driver.device(ordinal), words, 0 if scratch is None else scratch.data_ptr(), stream)
+    call.program.run(
+        driver.device(ordinal), words, 0 if scratch is None else scratch.data_ptr(), stream
+    )
     return results
 
 

@@ -19,7 +19,11 @@ def fake_quantize(operation: Operation, x: Tensor, parameters: Sequence[Any]) ->
     codes, storage = form.codes, TORCH_TYPES[form.codes.storage]
     scale, zero_point = torch.broadcast_tensors(
         torch.as_tensor(parameters[0], device=x.device).detach().to(x.dtype),
-        torch.as_tensor(parameters[1], device=x.device).detach().float().round().clamp(codes.min, codes.max),
+        torch.as_tensor(parameters[1], device=x.device)
+        .detach()
+        .float()
+        .round()
+        .clamp(codes.min, codes.max),
     )
     attributes = {"axis": form.axis, "block_size": form.block_size}
     given = {name: value for name, value in attributes.items() if value is not None}

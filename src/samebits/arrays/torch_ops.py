@@ -21,14 +21,27 @@ from samebits.operations.operation import Operation
 
 def split(operation: Operation, operands: Sequence[Any]) -> tuple[str, list[Tensor], list[Any]]:
     device = next(operand.device for operand in operands if isinstance(operand, Tensor))
-    tensors, numbers, kinds = [], [], ""
+    tensors: list[Tensor] = []
+    numbers: list[Any] = []
+    kinds = ""
     for operand in operands:
         if isinstance(operand, np.ndarray):
-            tensors.append(torch.as_tensor(operand, device=device))
+            tensor = torch.as_tensor(operand, device=device)
+            tensors.append(_frozen(tensor) if _is_strict_export() else tensor)
         else:
             (tensors if isinstance(operand, Tensor) else numbers).append(operand)
         kinds += "t" if isinstance(operand, Tensor | np.ndarray) else "n"
     return _description(kinds, *operation.flattened()), tensors, numbers
+
+
+def _is_strict_export() -> bool:
+    return torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting()
+
+
+@constant_when_traced
+def _frozen(tensor: Tensor) -> Tensor:
+    """A strict export would otherwise keep a NumPy array as a tensor with no contents."""
+    return tensor.clone()
 
 
 @constant_when_traced

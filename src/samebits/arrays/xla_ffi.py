@@ -29,7 +29,12 @@ class _Metadata(ctypes.Structure):
 
 
 class _Extension(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("type", c_int), ("next", c_void_p), ("metadata", POINTER(_Metadata)))
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("type", c_int),
+        ("next", c_void_p),
+        ("metadata", POINTER(_Metadata)),
+    )
 
 
 class _Buffer(ctypes.Structure):
@@ -37,7 +42,12 @@ class _Buffer(ctypes.Structure):
 
 
 class _Buffers(ctypes.Structure):
-    _fields_ = (*_HEAD, ("size", c_int64), ("types", c_void_p), ("items", POINTER(POINTER(_Buffer))))
+    _fields_ = (
+        *_HEAD,
+        ("size", c_int64),
+        ("types", c_void_p),
+        ("items", POINTER(POINTER(_Buffer))),
+    )
 
 
 class _Scalar(ctypes.Structure):
@@ -45,7 +55,13 @@ class _Scalar(ctypes.Structure):
 
 
 class _Attributes(ctypes.Structure):
-    _fields_ = (*_HEAD, ("size", c_int64), ("types", c_void_p), ("names", c_void_p), ("items", POINTER(POINTER(_Scalar))))
+    _fields_ = (
+        *_HEAD,
+        ("size", c_int64),
+        ("types", c_void_p),
+        ("names", c_void_p),
+        ("items", POINTER(POINTER(_Scalar))),
+    )
 
 
 class _StreamQuery(ctypes.Structure):
@@ -103,20 +119,27 @@ def host_handler() -> int:
     with code.when(extension.differs("null")):
         kind = extension.at(_Extension.type.offset).load("i32")
         with code.when(kind.equals(_METADATA_EXTENSION)):
-            version = extension.at(_Extension.metadata.offset).load("ptr").at(_Metadata.version.offset)
+            version = (
+                extension.at(_Extension.metadata.offset).load("ptr").at(_Metadata.version.offset)
+            )
             for field, number in zip((_Version.major, _Version.minor), VERSION, strict=True):
                 version.at(field.offset).store(code.literal(number, "i32"))
             code.finish(done)
 
     buffers, count = code.stack("ptr", MAX_BUFFERS), code.literal(0)
     for group in (frame.at(_Frame.operands.offset), frame.at(_Frame.results.offset)):
-        size, items = group.at(_Buffers.size.offset).load("i64"), group.at(_Buffers.items.offset).load("ptr")
+        size, items = (
+            group.at(_Buffers.size.offset).load("i64"),
+            group.at(_Buffers.items.offset).load("ptr"),
+        )
         with code.range(0, size) as index:
             data = items.word(index, "ptr").at(_Buffer.data.offset).load("ptr")
             buffers.at(count + index, "ptr").store(data)
         count += size
     status = buffers.word(count - 1, "ptr")
-    attribute = frame.at(_Frame.attributes.offset + _Attributes.items.offset).load("ptr").load("ptr")
+    attribute = (
+        frame.at(_Frame.attributes.offset + _Attributes.items.offset).load("ptr").load("ptr")
+    )
     program = attribute.at(_Scalar.value.offset).load("ptr").load("ptr")
     run = code.literal(jit().address("run_program")).to("inttoptr", "ptr")
     status.store(code.call("i64", run, program, buffers, "i64 0").to("trunc", "i32"))

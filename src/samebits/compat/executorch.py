@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from samebits.arguments import code_range
 from samebits.arrays.dispatch import execute
 from samebits.formula import Int
 from samebits.formula.types import type_name
 from samebits.operations.operation import Operation
 from samebits.params import Affine
-from samebits.arguments import code_range
 
 _TYPES = ("uint8", "int8", "int16", "int32", "int64")
 

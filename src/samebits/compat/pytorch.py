@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from samebits.arguments import code_range
 from samebits.formula import Int
 from samebits.ops import fake_quantize, quantize
 from samebits.params import Affine
-from samebits.arguments import code_range
 
 
 def fake_quantize_per_tensor_affine(

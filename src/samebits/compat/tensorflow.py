@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from samebits.arguments import code_range, index_argument
 from samebits.formula import Int
 from samebits.ops import fake_quantize, fake_quantize_grad, straight_through
 from samebits.params import Dynamic, Range
-from samebits.arguments import code_range, index_argument
 
 _ROUND_MODES = {"HALF_TO_EVEN": "tensorflow-qdq", "HALF_UP": "tensorflow-qdq-half-up"}
 

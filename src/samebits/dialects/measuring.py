@@ -22,7 +22,9 @@ EPSILON = 2.0**-23
 SMALLEST_SCALE = 6.1e-5  # FBGEMM keeps the scale a normal float16
 
 
-def observer_rule(low: Value, high: Value, grid: Grid, eps: Value | float = EPSILON, middle: Value | None = None) -> AffineGrid:
+def observer_rule(
+    low: Value, high: Value, grid: Grid, eps: Value | float = EPSILON, middle: Value | None = None
+) -> AffineGrid:
     """PyTorch's min-max observers, in float32."""
     codes = grid.codes
     low, high = with_zero(f32(low), f32(high))

@@ -6,7 +6,6 @@ from itertools import groupby, pairwise, zip_longest
 from math import prod
 from typing import Any, NoReturn
 
-
 from samebits.formula import FLOATS, Int
 from samebits.formula.types import BOOL, INTEGERS, U2, U4, U8, Type
 from samebits.formula.value import Level, Value, argument
@@ -86,10 +85,19 @@ def outline(
         return [(spec.type, spec.shape) for spec in results]
     # With every length 1 the types and ranks come out right. The real call checks the lengths.
     small = [Spec.dense(type, (1,) * len(shape)) for type, shape in zip(types, shapes, strict=True)]
-    problem = bind(operation._replace(shape=operation.shape and (1,) * len(operation.shape)), small).problem
-    shape = operation.shape or (shapes[0] if operation.name != "add" else (None,) * len(problem.shape))
+    problem = bind(
+        operation._replace(shape=operation.shape and (1,) * len(operation.shape)), small
+    ).problem
+    shape = operation.shape or (
+        shapes[0] if operation.name != "add" else (None,) * len(problem.shape)
+    )
     return [
-        (spec.type, shape if value.level == Level.ELEMENT and not is_packed(value) else (None,) * len(spec.shape))
+        (
+            spec.type,
+            shape
+            if value.level == Level.ELEMENT and not is_packed(value)
+            else (None,) * len(spec.shape),
+        )
         for value, spec in zip(problem.graph.outputs, problem.results, strict=True)
     ]
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,19 @@ from samebits.dialects.common import exact_float, within_codes
 from samebits.dialects.dialect import Dialect, Gradient
 from samebits.dialects.fixed_point import ROUNDINGS, FixedPoint
 from samebits.dialects.registry import REGISTRY, find
-from samebits.formula import F32, FLOATS, AffineGrid, Grid, Int, Value, cast, clamp, saturate, where, widen
+from samebits.formula import (
+    F32,
+    FLOATS,
+    AffineGrid,
+    Grid,
+    Int,
+    Value,
+    cast,
+    clamp,
+    saturate,
+    where,
+    widen,
+)
 from samebits.formula.graph import Graph
 from samebits.formula.primitives import highest, i32, lowest, repeat, total
 from samebits.formula.types import BOOL, INTEGERS, U2, U4, U8, Type, float_type
@@ -115,7 +127,10 @@ def _pass_back(trace: Trace, dy: Value, mask: Value) -> list[Value]:
 def _fake_quantize_grad(trace: Trace, dy: Value, x: Value) -> list[Value]:
     dx, first, second = _gradient(trace, dy if dy.type == x.type else cast(dy, widen(x).type), x)
     sums = (total(t) if t.level == Level.ELEMENT else t for t in (first, second) if t is not None)
-    return [trace.if_on(_per_element(dx, x.type), cast(dy, x.type)), *_per_group(*(trace.if_on(cast(s, widen(x).type), 0) for s in sums))]
+    return [
+        trace.if_on(_per_element(dx, x.type), cast(dy, x.type)),
+        *_per_group(*(trace.if_on(cast(s, widen(x).type), 0) for s in sums)),
+    ]
 
 
 def _gradient(trace: Trace, dy: Value, x: Value) -> Gradient:
@@ -189,7 +204,10 @@ def _extremes(trace: Trace, x: Value) -> list[Value]:
 
 def _observe(trace: Trace, x: Value) -> list[Value]:
     grid = grids.blank(trace.operation.forms[0], F32)
-    averages, state = trace.operation.option == observing.AVERAGE, [*trace.pairs[0], *trace.pairs[1]]
+    averages, state = (
+        trace.operation.option == observing.AVERAGE,
+        [*trace.pairs[0], *trace.pairs[1]],
+    )
     return _per_group(*observing.observe(trace.dialect, grid, averages, x, state, trace.numbers))
 
 

@@ -7,7 +7,18 @@ from typing import Any
 from samebits.dialects.dialect import Dialect
 from samebits.dialects.measuring import observer_rule
 from samebits.dialects.pytorch import PYTORCH
-from samebits.formula import AffineGrid, Grid, Value, cast, equal, f32, is_finite, maximum, minimum, where
+from samebits.formula import (
+    AffineGrid,
+    Grid,
+    Value,
+    cast,
+    equal,
+    f32,
+    is_finite,
+    maximum,
+    minimum,
+    where,
+)
 from samebits.operations import grids
 
 AVERAGE = "moving-average"

@@ -81,4 +81,6 @@ class Operation(NamedTuple):
     def unflattened(fields: Sequence[Any]) -> "Operation":
         name, dialect, rows, option, shape, switched = fields
         forms = tuple(Form._make((*row[:-1], None if row[-1] else ())) for row in rows)
-        return Operation(name, dialect, forms, option, None if shape is None else tuple(shape), switched)
+        return Operation(
+            name, dialect, forms, option, None if shape is None else tuple(shape), switched
+        )

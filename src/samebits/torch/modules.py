@@ -5,6 +5,7 @@ the framework's convert step all stay as they are. The switches are tensors: on 
 `torch.compile` the kernels read them, so that nothing waits and no graph breaks.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.ao import quantization
 from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantize
 
-from samebits.arrays.torch import execute, is_tracing
+from samebits.arrays.torch import execute, is_exporting_to_onnx, is_tracing
 from samebits.dialects.measuring import symmetric_middle
 from samebits.dialects.registry import find
 from samebits.operations.graphs import LEARNABLE
@@ -24,12 +25,13 @@ from samebits.torch.observers import Step, form_of, new_observer
 _UINT8 = Dynamic("uint8")
 
 
-class _Quantizer(torch.nn.Module):
+class _Quantizer(quantization.FakeQuantizeBase):
     """What the fixed and the learnable module share."""
 
     activation_post_process: Any
-    scale: Tensor
-    zero_point: Tensor
+    scale: Any
+    zero_point: Any
+    eps: Tensor
     fake_quant_enabled: Tensor
     synchronize = True  # whether ranks share their extremes, under DistributedDataParallel
     _step: Step | None
@@ -44,6 +46,7 @@ class _Quantizer(torch.nn.Module):
         rule = "pytorch-fused" if fused and dialect.startswith("pytorch") else dialect
         self._step = Step.of(observer, rule, middle) if hasattr(observer, "min_val") else None
         self._operation = Operation("fake_quantize", dialect, (form_of(observer),), self._option)
+        self._remember_switch()
 
     @property
     def params(self) -> Affine:
@@ -51,8 +54,8 @@ class _Quantizer(torch.nn.Module):
         form = self._operation.forms[0]
         return Affine(self.scale, self.zero_point, form.codes, form.axis)
 
-    def _fake_quantize(self, x: Tensor, switch: Tensor | int, *numbers: float) -> Tensor:
-        operation, parameters = self._operation, (self.scale, self.zero_point, *numbers)
+    def _fake_quantize(self, x: Tensor, switch: Tensor | int, *parameters: Any) -> Tensor:
+        operation = self._operation
         if isinstance(switch, Tensor):
             operation, parameters = operation._replace(switched=True), (*parameters, switch)
         elif not switch:
@@ -60,14 +63,36 @@ class _Quantizer(torch.nn.Module):
         result: Tensor = execute(operation, (x,), parameters)[0]
         return result
 
+    def _switches(self, observing: Tensor) -> tuple[Tensor | int, Tensor | int]:
+        """Their positions where those are free to ask for, and otherwise the switches."""
+        if not is_tracing() and observing.is_cpu:
+            return int(observing), int(self.fake_quant_enabled)
+        if _to_onnx():
+            # The exporter has put a stand-in in the buffer's place, but needs the real position.
+            with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+                return 0, int(self._real_switch())
+        return observing, self.fake_quant_enabled
+
+    def _remember_switch(self) -> None:
+        self._real_switch = partial(Tensor.item, self.fake_quant_enabled)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        super()._apply(*args, **kwargs)
+        self._remember_switch()
+        return self
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._remember_switch()
+
     def extra_repr(self) -> str:
         form = self._operation.forms[0]
         return f"dialect={self.dialect!r}, dtype={form.codes}, axis={form.axis}"
 
 
-def _read(switch: Tensor) -> Tensor | int:
-    """A switch's position where that is free to ask, and otherwise the switch."""
-    return switch if is_tracing() or not switch.is_cpu else int(switch)
+def _to_onnx() -> bool:
+    """An ONNX model has constants where the module has state, so nothing is observed."""
+    return is_tracing() and is_exporting_to_onnx()
 
 
 def _is_off(position: Tensor | int) -> bool:
@@ -94,14 +119,14 @@ class FakeQuantize(_Quantizer, quantization.FakeQuantize):
         self.to((factory_kwargs or {}).get("device"))
 
     def forward(self, X: Tensor) -> Tensor:
-        observing, quantizing = _read(self.observer_enabled), _read(self.fake_quant_enabled)
+        observing, quantizing = self._switches(self.observer_enabled)
         # The fused operator works out its grid whenever it quantizes, and only then.
-        updating = quantizing if self.fused else observing
+        updating = quantizing if self.fused and not _to_onnx() else observing
         if self._step and not (_is_off(observing) and _is_off(updating)):
             self._step.run(self, X, observing, updating)
-        return self._fake_quantize(X, quantizing)
+        return self._fake_quantize(X, quantizing, self.scale, self.zero_point)
 
-    def calculate_qparams(self) -> Any:
+    def calculate_qparams(self, **kwargs: Any) -> Any:
         """What the convert step takes: as before a swap, or another runtime's own choice."""
         if self.dialect.startswith("pytorch") and self.dialect != "pytorch-fused":
             return self.activation_post_process.calculate_qparams()
@@ -144,18 +169,30 @@ class LearnableFakeQuantize(_Quantizer, _LearnableFakeQuantize):
         self.to((factory_kwargs or {}).get("device"))
 
     def forward(self, X: Tensor) -> Tensor:
-        observing = _read(getattr(self, self._observing_switch))
+        observing, quantizing = self._switches(getattr(self, self._observing_switch))
         if not getattr(self, "_initialized", True):
             observing = self._create_parameters(X)
-        quantizing = _read(self.fake_quant_enabled)
         if self._step and not _is_off(observing):
             self._step.run(self, X, observing, observing)
+        factor = (
+            1.0 / (X.numel() * self.quant_max) ** 0.5
+            if self.use_grad_scaling and X.numel()
+            else 1.0
+        )
+        return self._fake_quantize(X, quantizing, *self._valid_grid(quantizing), factor)
+
+    def _valid_grid(self, quantizing: Tensor | int) -> tuple[Tensor, Tensor]:
+        """The zero point may wander past the codes, as the kernel clamps it."""
+        centred = self._operation.forms[0].symmetric and not _is_off(quantizing)
+        centre = self._symmetric_zero_point
+        if torch.compiler.is_exporting():
+            zero_point = torch.full_like(self.zero_point, centre) if centred else self.zero_point
+            return self.scale.clamp(min=self.eps), zero_point
         # Through `data`, as in PyTorch: a module that runs twice must not spoil its first pass.
         self.scale.data.clamp_(min=self.eps)
-        if self._operation.forms[0].symmetric and not _is_off(quantizing):
-            self.zero_point.data.fill_(self._symmetric_zero_point)
-        factor = 1.0 / (X.numel() * self.quant_max) ** 0.5 if self.use_grad_scaling and X.numel() else 1.0
-        return self._fake_quantize(X, quantizing, factor)
+        if centred:
+            self.zero_point.data.fill_(centre)
+        return self.scale, self.zero_point
 
     def _create_parameters(self, x: Tensor) -> int:
         """torchao's module has none until its first input, which it always observes."""

@@ -30,13 +30,17 @@ def new_observer(params: Dynamic, kind: str, averaging_constant: float) -> Any:
     if kind not in KINDS:
         raise ValueError(f"observer must be one of {', '.join(KINDS)}, not {kind!r}.")
     if not 0 < averaging_constant <= 1:
-        raise ValueError(f"averaging_constant must be above 0 and at most 1, not {averaging_constant}.")
+        raise ValueError(
+            f"averaging_constant must be above 0 and at most 1, not {averaging_constant}."
+        )
     codes, per_channel = params.dtype, params.axis is not None
     if codes.bits > 32 or not codes.min <= 0 < codes.max < 2**31:
         raise ValueError(f"params must have codes around 0 that fit in int32, not {codes}.")
-    scheme = f"per_{'channel' if per_channel else 'tensor'}_{'symmetric' if params.symmetric else 'affine'}"
+    scheme = "per_channel_" if per_channel else "per_tensor_"
+    scheme += "symmetric" if params.symmetric else "affine"
     settings: dict[str, Any] = {
-        "dtype": _TYPES.get(codes.storage.name) or (torch.int16 if codes.storage.name == "int16" else torch.qint32),
+        "dtype": _TYPES.get(codes.storage.name)
+        or (torch.int16 if codes.storage.name == "int16" else torch.qint32),
         "qscheme": getattr(torch, scheme),
     }
     if codes not in (Int.of("uint8"), Int.of("int8")):
@@ -45,7 +49,7 @@ def new_observer(params: Dynamic, kind: str, averaging_constant: float) -> Any:
         settings["ch_axis"] = params.axis
     if kind != "min-max":
         settings["averaging_constant"] = averaging_constant
-    name = f"{'' if kind == 'min-max' else 'MovingAverage'}{'PerChannel' if per_channel else ''}MinMaxObserver"
+    name = "MovingAverage" * (kind != "min-max") + "PerChannel" * per_channel + "MinMaxObserver"
     return getattr(quantization, name).with_args(**settings)
 
 
@@ -77,7 +81,12 @@ class Step(NamedTuple):
 
     def run(self, module: Any, x: Tensor, observing: Tensor | int, updating: Tensor | int) -> None:
         observer, operation = module.activation_post_process, self.operation
-        state = [observer.min_val, observer.max_val, module.scale.detach(), module.zero_point.detach()]
+        state = [
+            observer.min_val,
+            observer.max_val,
+            module.scale.detach(),
+            module.zero_point.detach(),
+        ]
         axis = operation.forms[0].axis
         if axis is not None:
             _fit_channels(state, module, x.shape[axis] if -x.ndim <= axis < x.ndim else 0)

@@ -1,6 +1,7 @@
 """Moves a prepared model's fake-quantizers onto our kernels."""
 
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -46,14 +47,37 @@ def swap(model: M, dialect: str = "pytorch") -> M:
             module._switch_to(dialect)
         else:
             fused = type(module).__name__.startswith("Fused")
-            module.__class__ = _swapped_class(type(module))
+            module.__class__ = _swapped_class(module.__class__)
             module._set_up(dialect, fused=fused)
+    for module in model.modules():
+        _make_picklable(module)
     return model
 
 
+def _make_picklable(module: torch.nn.Module) -> None:
+    """PyTorch's prepare step leaves a local function in each qconfig, which pickle refuses."""
+    for constructor in (
+        *(getattr(module, "qconfig", None) or ()),
+        getattr(module, "_observer_ctr", None),
+    ):
+        late = getattr(constructor, "callable_args", {})
+        if "<locals>" in getattr(late.get("factory_kwargs"), "__qualname__", ""):
+            late["factory_kwargs"] = partial(_device_of, module)
+
+
+def _device_of(module: torch.nn.Module) -> dict[str, Any] | None:
+    tensor = next(chain(module.parameters(), module.buffers()), None)
+    return None if tensor is None else {"device": tensor.device}
+
+
 def _is_fake_quantizer(module: torch.nn.Module) -> bool:
-    names = [base.__name__ for base in type(module).__mro__] + [getattr(module, "original_name", "")]
-    return any(name.endswith(("FakeQuantize", "FakeQuantizeBase", "FakeQuantizer", "FakeQuantizerBase")) for name in names)
+    names = [base.__name__ for base in type(module).__mro__] + [
+        getattr(module, "original_name", "")
+    ]
+    return any(
+        name.endswith(("FakeQuantize", "FakeQuantizeBase", "FakeQuantizer", "FakeQuantizerBase"))
+        for name in names
+    )
 
 
 def _is_upstream(module: torch.nn.Module, names: tuple[str, ...]) -> bool:
@@ -80,7 +104,7 @@ def _swapped_class(original: type) -> type:
     ours = LearnableFakeQuantize if original.__name__ in _LEARNABLE else FakeQuantize
     if issubclass(ours, original):
         return ours
-    members = {
+    members: dict[str, Any] = {
         "forward": ours.forward,
         "extra_repr": ours.extra_repr,
         "_observing_switch": "observer_enabled",

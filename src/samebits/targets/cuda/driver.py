@@ -76,14 +76,18 @@ class Device:
             if spec not in self._functions:
                 image = ptx(spec, self.architecture).encode() + b"\0"
                 module = self._call(self._api.cuModuleLoadData, image)
-                self._functions[spec] = self._call(self._api.cuModuleGetFunction, module, NAME.encode())
+                self._functions[spec] = self._call(
+                    self._api.cuModuleGetFunction, module, NAME.encode()
+                )
             return self._functions[spec]
 
     def launch(self, function: Any, blocks: int, stream: int, words: "array[int]") -> None:
         """The driver copies the parameter before it returns, so `words` need not outlive this."""
         parameters = ctypes.c_void_p(words.buffer_info()[0])
         shape = (blocks, 1, 1, BLOCK, 1, 1)
-        self._call(self._api.cuLaunchKernel, function, *shape, 0, stream, ctypes.addressof(parameters), 0)
+        self._call(
+            self._api.cuLaunchKernel, function, *shape, 0, stream, ctypes.addressof(parameters), 0
+        )
 
     def _call(self, function: Any, *arguments: Any) -> Any:
         status, *results = function(*arguments)

@@ -79,9 +79,13 @@ class _Writer:
 
         slots = range(len(graph.inputs), len(self.values))
         per_element = [slot for slot in slots if self.values[slot].level == Level.ELEMENT]
-        self.run([slot for slot in per_element if not passes_before(self.values[slot])], graph.reductions)
+        self.run(
+            [slot for slot in per_element if not passes_before(self.values[slot])], graph.reductions
+        )
         self.run([slot for slot in per_element if passes_before(self.values[slot])], ())
-        results = {slot: self.groups[self.values[slot]] for slot in slots if slot not in per_element}
+        results = {
+            slot: self.groups[self.values[slot]] for slot in slots if slot not in per_element
+        }
         with code.when(self.member.equals(0)):
             for slot, result in results.items():
                 self.array(slot).store(self.tile.first_result, self.tile.groups, result)
@@ -114,7 +118,9 @@ class _Writer:
         if not reads.outputs:
             return
         prepared = {value: self.groups[value] for value in hoisted(reads.outputs)}
-        scalars, vectors = (self.uniforms, prepared) if self.spec.by_column else (self.uniforms | prepared, {})
+        scalars, vectors = (
+            (self.uniforms, prepared) if self.spec.by_column else (self.uniforms | prepared, {})
+        )
         sources = [value for value in reads.inputs if value.level == Level.ELEMENT]
         wide = Lowering(self.code, self.lanes, {}, lambda value: None)
         running = {reduction: Variable(wide.identity(reduction)) for reduction in reductions}
@@ -133,7 +139,9 @@ class _Writer:
                     self.array(slot).store(start, count, lowering[self.values[slot]])
 
         for reduction, so_far in running.items():
-            result = so_far.get() if self.spec.by_column else self.across_team(reduction, so_far, wide)
+            result = (
+                so_far.get() if self.spec.by_column else self.across_team(reduction, so_far, wide)
+            )
             self.groups.known[reduction] = result
 
     def batches(self) -> Iterator[list[tuple[Reg, Reg | None]]]:
@@ -180,7 +188,9 @@ class _Writer:
         with code.loop() as leave_if:
             leave_if(distance.get().equals(0))
             lanes = self.lanes if reduction.op == "total" else 1
-            other = _exchange(own.get(), lanes * reduction.type.itemsize // 4, members, distance.get())
+            other = _exchange(
+                own.get(), lanes * reduction.type.itemsize // 4, members, distance.get()
+            )
             own.set(lowering.combine(reduction, other, own.get()))
             distance.set(distance.get() // 2)
         return lowering.fold_lanes(reduction, own.get(), lanes)
@@ -192,6 +202,8 @@ def _exchange(value: Reg, words: int, members: Reg, distance: Reg) -> Reg:
     vector = value.to("bitcast", f"<{words} x i32>")
     for index in range(words):
         word = code.value("i32", f"extractelement {vector}, i32 {index}")
-        word = code.call("i32", "llvm.nvvm.shfl.sync.bfly.i32", members, word, lane, f"i32 {WARP - 1}")
+        word = code.call(
+            "i32", "llvm.nvvm.shfl.sync.bfly.i32", members, word, lane, f"i32 {WARP - 1}"
+        )
         vector = code.value(vector.type, f"insertelement {vector}, {word}, i32 {index}")
     return vector.to("bitcast", value.type)

@@ -34,7 +34,9 @@ class Array:
             vector = llvm_type(self.type, self.lanes)
             places, mask = self._places(start), self._mask(count, self.lanes)
             size = f"i32 {self.type.itemsize}"
-            return code.call(vector, "llvm.masked.gather.v.v", places, size, mask, f"{vector} zeroinitializer")
+            return code.call(
+                vector, "llvm.masked.gather.v.v", places, size, mask, f"{vector} zeroinitializer"
+            )
         address = self.address.at(byte_offset(start, self.type))
         if count is None or self.lanes == 1:
             return from_stored(address.load(stored, self._align), self.type, self.lanes)
@@ -69,7 +71,14 @@ class Array:
                 address.store(stored, self._align)
             else:
                 part, size, mask = self._part(count)
-                code.call("void", "llvm.masked.store.v.p1", stored.to("bitcast", part), address, size, mask)
+                code.call(
+                    "void",
+                    "llvm.masked.store.v.p1",
+                    stored.to("bitcast", part),
+                    address,
+                    size,
+                    mask,
+                )
 
     @property
     def _align(self) -> int:
@@ -105,5 +114,8 @@ class Array:
             for axis, length in enumerate(lengths):
                 advanced = coordinates[axis] + carry
                 wraps = advanced.equals(length)
-                coordinates[axis], carry = wraps.choose(code.literal(0), advanced), wraps.to("zext", "i64")
+                coordinates[axis], carry = (
+                    wraps.choose(code.literal(0), advanced),
+                    wraps.to("zext", "i64"),
+                )
         return places

@@ -37,7 +37,9 @@ class Launch:
         self.slots: list[tuple[int, int, int]] = []  # word, buffer, the bits that misalign it
         for value, (buffer, walk) in zip(graph.inputs + graph.outputs, stage.places, strict=True):
             in_vectors = value.level == Level.ELEMENT and not walk
-            self.slots.append((len(words), buffer, alignment(value.type, lanes) - 1 if in_vectors else 0))
+            self.slots.append(
+                (len(words), buffer, alignment(value.type, lanes) - 1 if in_vectors else 0)
+            )
             words += [0, *(number & _WORD for axis in walk or () for number in axis)]
         self.words = array("Q", words)
         self.rows_are_aligned = tiling.rows_start_on(lanes)
@@ -71,7 +73,7 @@ class Program:
         self.scratch_bytes, self._offsets = plan.scratch_bytes, plan.scratch_offsets
 
     def run(self, device: Device, arrays: Sequence[int], scratch: int, stream: int) -> None:
-        """`arrays` has each operand's address, or a number's bits, and then each result's address."""
+        """`arrays` has each operand's address, or a number's bits, then each result's address."""
         buffers = [*arrays, *(scratch + offset for offset in self._offsets)]
         with device.current():
             for launch in self.launches:

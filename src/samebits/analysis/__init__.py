@@ -1,0 +1,1 @@
+"""Tools that say whether, where and why results differ."""

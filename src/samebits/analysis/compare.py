@@ -1,0 +1,215 @@
+"""Which dialects agree on a tensor, and where and by how much the others differ."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.analysis.report import Report, Table, listed, number, plain
+from samebits.analysis.subject import Array, Grid, Subject, dialect_names, differs, rebuilt
+from samebits.formula import FLOATS
+from samebits.params import Affine
+
+BINS = 64
+EXAMPLES = 5
+_CHUNK = 1 << 20
+_MOVED_BY = 0.01  # of a step
+
+
+class Example(NamedTuple):
+    tensor: str | None
+    at: tuple[int, ...]
+    inputs: tuple[Any, ...]
+    baseline: Any
+    result: Any
+
+
+@dataclass
+class Difference:
+    """How a dialect's results differ from the baseline's."""
+
+    count: int = 0
+    largest: float = 0
+    examples: list[Example] = field(default_factory=list)
+    along_range: Array = field(default_factory=lambda: np.zeros(BINS, np.int64))
+    by_tensor: dict[str, int] = field(default_factory=dict)
+    # Dialects agree with each other if they differ from the baseline in the same way.
+    fingerprint: tuple[int, int] = (0, 1)
+
+
+class Comparison(Report):
+    """Differences are counted against the first dialect, which is the `baseline`."""
+
+    def __init__(self, op: str, dialects: Sequence[str]) -> None:
+        self.op, self.size, self.tensors = op, 0, 0
+        self.differences = {name: Difference() for name in dialects}
+        self.skipped: dict[str, str] = {}
+        self.moved: list[str] = []
+        self.preface = self.postscript = ""
+
+    @property
+    def baseline(self) -> str:
+        return next(iter(self.differences))
+
+    @property
+    def groups(self) -> list[list[str]]:
+        """The dialects that agree on every element, nearest to the baseline first."""
+        groups: dict[Any, list[str]] = {}
+        for name, difference in sorted(self.differences.items(), key=lambda item: item[1].count):
+            groups.setdefault((difference.count, difference.fingerprint), []).append(name)
+        return list(groups.values())
+
+    def include(self, subject: Subject, tensor: str | None = None) -> None:
+        baseline = None
+        for names, result in subject.outcomes(list(self.differences), self.skipped):
+            if baseline is None:
+                baseline = np.asarray(result, order="C")
+                if self.size and self.baseline not in names:
+                    raise ValueError(f"{self.baseline} cannot run: {self.skipped[self.baseline]}")
+            else:
+                self._count(subject, tensor, names, baseline, result)
+            del result
+        for name in self.skipped:
+            self.differences.pop(name, None)
+        self.moved = [
+            n for n in self.differences if n in self.moved or _moves(subject.grids[-1], n)
+        ]
+        self.size += 0 if baseline is None else baseline.size
+        self.tensors += 1
+
+    def _count(
+        self, subject: Subject, tensor: str | None, names: list[str], baseline: Array, result: Array
+    ) -> None:
+        expected, actual = baseline.reshape(-1), result.reshape(-1)
+        low, high = _span(subject.grids[-1], expected)
+        for start in range(0, actual.size, _CHUNK):
+            part = slice(start, start + _CHUNK)
+            where = np.flatnonzero(differs(expected[part], actual[part])) + start
+            if not where.size:
+                continue
+            theirs, own = (
+                np.nan_to_num(array[where].astype(np.float64)) for array in (expected, actual)
+            )
+            bins = ((theirs - low) * (BINS / (high - low))).clip(0, BINS - 1).astype(np.intp)
+            counts, largest = np.bincount(bins, minlength=BINS), float(np.abs(own - theirs).max())
+            evidence = (where + self.size).tobytes() + own.tobytes()
+            examples = [
+                _example(subject, tensor, index, baseline, result) for index in where[:EXAMPLES]
+            ]
+            for difference in map(self.differences.__getitem__, names):
+                difference.count += where.size
+                difference.largest = max(difference.largest, largest)
+                difference.examples = (difference.examples + examples)[:EXAMPLES]
+                difference.along_range += counts
+                crc, adler = difference.fingerprint
+                difference.fingerprint = zlib.crc32(evidence, crc), zlib.adler32(evidence, adler)
+                if tensor is not None:
+                    difference.by_tensor[tensor] = difference.by_tensor.get(tensor, 0) + where.size
+
+    def parts(self) -> list[str | Table]:
+        groups = self.groups
+        scope = f"{self.size:,} elements" + (
+            f" in {self.tensors} tensors" if self.tensors > 1 else ""
+        )
+        verdict = "they all agree" if len(groups) == 1 else f"they fall into {len(groups)} groups"
+        parts: list[str | Table] = [
+            f"{self.op} of {scope} in {len(self.differences)} dialects: {verdict}."
+        ]
+        header = ("dialects that agree", f"differ from {self.baseline}", "at most", "for example")
+        parts.append(Table(header, [self._row(group) for group in groups]))
+        if self.moved:
+            parts.append(
+                f"* Moved the grid, so its differences are not only rounding: {listed(self.moved)}."
+            )
+        for reason in dict.fromkeys(self.skipped.values()):
+            names = [name for name, own in self.skipped.items() if own == reason]
+            parts.append(f"Skipped {listed(names)}: {reason.rstrip('.')}.")
+        return [part for part in (self.preface, *parts, self.postscript) if part]
+
+    def _row(self, group: list[str]) -> tuple[object, ...]:
+        names, difference = (
+            [name + "*" * (name in self.moved) for name in group],
+            self.differences[group[0]],
+        )
+        if not difference.count:
+            return names, "-", "-", "-"
+        tensor, at, inputs, baseline, result = difference.examples[0]
+        example = (
+            f"{' + '.join(map(number, inputs))} gives {number(result)}, not {number(baseline)}"
+        )
+        share = f"{difference.count:,} ({100 * difference.count / self.size:.2g}%)"
+        return (
+            names,
+            share.replace("1e+02", "100"),
+            f"{difference.largest:g}",
+            [example] + [f"at {tensor}{list(at)}"] * bool(tensor),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        groups = [
+            {
+                "dialects": group,
+                "differing": own.count,
+                "largest_difference": own.largest,
+                "examples": own.examples,
+                "along_range": own.along_range,
+                "by_tensor": own.by_tensor,
+            }
+            for group in self.groups
+            for own in [self.differences[group[0]]]
+        ]
+        facts = {
+            "op": self.op,
+            "elements": self.size,
+            "tensors": self.tensors,
+            "baseline": self.baseline,
+        }
+        return dict(
+            plain(facts | {"groups": groups, "moved_grid": self.moved, "skipped": self.skipped})
+        )
+
+
+def compare(
+    x: Any, params: Any, dialects: Sequence[str] | None = None, op: str = "quantize"
+) -> Comparison:
+    """Run `op` in each dialect, on one grid. A `Dynamic` is measured once, as `pytorch` does."""
+    subject = Subject.of("compare", x, params, op)
+    comparison = Comparison(subject.op, dialect_names("compare", dialects))
+    comparison.include(subject)
+    return comparison
+
+
+def _example(
+    subject: Subject, tensor: str | None, index: int, baseline: Array, result: Array
+) -> Example:
+    at = tuple(map(int, np.unravel_index(index, result.shape)))
+    inputs = tuple(np.broadcast_to(source, result.shape)[at] for source in subject.tensors)
+    return Example(tensor, at, inputs, baseline[at], result[at])
+
+
+def _span(grid: Grid, results: Array) -> tuple[float, float]:
+    if results.dtype not in FLOATS:
+        return grid.dtype.min, grid.dtype.max + 1
+    low, high = _ends(grid)
+    return float(low.min(initial=0)), float(high.max(initial=0)) or 1.0
+
+
+def _ends(grid: Grid) -> Sequence[Array]:
+    """The values that the lowest and the highest code stand for as given, for each group."""
+    first, second = (np.asarray(operand, np.float64).ravel() for operand in grid._operands)
+    if isinstance(grid, Affine):
+        return [(end - second) * first for end in (grid.dtype.min, grid.dtype.max)]
+    return np.broadcast_arrays(first, second)
+
+
+def _moves(grid: Grid, dialect: str) -> bool:
+    """Whether the dialect puts the end codes elsewhere, in a sample of the groups."""
+    first, second = (o.ravel() for o in np.broadcast_arrays(*grid._operands))
+    some = slice(None, None, max(first.size // 1024, 1))
+    sample = rebuilt(grid, first[some], second[some], None if grid.axis is None else 1)
+    low, high = _ends(sample)
+    codes = np.array([[grid.dtype.min], [grid.dtype.max]], grid.dtype.storage).repeat(low.size, 1)
+    moved_by = np.abs(Subject("dequantize", (codes,), (sample,)).interpret(dialect) - [low, high])
+    return bool((moved_by > (high - low) * max(_MOVED_BY / max(grid.dtype.steps, 1), 1e-6)).any())

@@ -1,0 +1,67 @@
+"""Comparisons over a file's tensors, or over a sample that shows what there is to find."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.analysis.compare import Comparison
+from samebits.analysis.subject import MEASURED_BY, Subject, dialect_names, operator_name
+from samebits.arrays.buffers import release_memory
+from samebits.files.reading import about, open_all, read_array, split_selector
+from samebits.params import Affine, Dynamic
+
+
+def _empty(dialects: Sequence[str] | None, op: str) -> Comparison:
+    if operator_name("compare", op) not in ("quantize", "fake_quantize"):
+        raise ValueError(f"op must be quantize or fake-quantize for floats, not {op!r}.")
+    return Comparison(operator_name("compare", op), dialect_names("compare", dialects))
+
+
+def compare_sample(dynamic: Dynamic, dialects: Sequence[str] | None, op: str) -> Comparison:
+    """Data that was quantized before sits on ties, where fresh floats seldom do."""
+    comparison, codes = _empty(dialects, op), dynamic.dtype
+    pixels = (np.arange(256, dtype=np.float32) / 255).reshape(16, 16)
+    middle = (codes.min + codes.max + 1) // 2
+    zero_point = middle if dynamic.symmetric else middle - 1
+    grid = Affine(2 / 255, zero_point, codes, dynamic.axis, dynamic.block_size)
+    comparison.include(Subject.of("compare", pixels, grid, op))
+    comparison.preface = f"A sample: the 8-bit pixels k/255, on {codes} with scale 2/255 and zero point {zero_point}."
+    comparison.postscript = (
+        "To see why, run `samebits explain` on an example. To check your own tensors, give a file."
+    )
+    return comparison
+
+
+def compare_file(
+    argument: str,
+    dynamic: Dynamic,
+    dialects: Sequence[str] | None,
+    op: str,
+    progress: Callable[[int, int], None],
+) -> Comparison:
+    """The tensors that `quantize` would code or, if there are none, every float tensor."""
+    comparison, (path, chosen) = _empty(dialects, op), split_selector(argument)
+    readers: list[tuple[str, int, Callable[[], Any]]]
+    if chosen is not None:
+        array = read_array(argument)
+        readers = [(chosen, array.nbytes, lambda: array)]
+    else:
+        floats = [
+            (n, own)
+            for file in open_all(path)
+            for n, own in file.tensors.items()
+            if own.is_float and own.nbytes
+        ]
+        weights = [(name, own) for name, own in floats if len(own.shape) >= 2]
+        readers = [(name, own.nbytes, own.read) for name, own in weights or floats]
+    if not readers:
+        raise ValueError(f"{path}: it has no float tensor to compare.")
+    done, total = 0, sum(size for _, size, _ in readers)
+    for name, size, read in readers:
+        with about(f"{path}: tensor {name!r}"):
+            comparison.include(Subject.of("compare", read(), dynamic, op), name)
+        release_memory()
+        progress(done := done + size, total)
+    comparison.preface = f"Each tensor has one {dynamic.dtype} grid for all dialects, measured as {MEASURED_BY} does."
+    return comparison

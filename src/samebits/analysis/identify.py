@@ -1,0 +1,171 @@
+"""Which dialect gave some observed outputs."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.analysis.changes import single_changes
+from samebits.analysis.probes import code_probes, float_probes, separating
+from samebits.analysis.report import Report, Table, listed, number, plain
+from samebits.analysis.subject import (
+    Array,
+    Subject,
+    as_numpy,
+    codes_of,
+    dialect_names,
+    differs,
+    one_group,
+)
+
+_CANDIDATES = 6  # the nearest distinct formulas, on which changes are tried
+
+
+class Fix(NamedTuple):
+    dialect: str
+    kind: str
+    description: str
+
+
+class Probe(NamedTuple):
+    inputs: tuple[Any, ...]
+    results: dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Identification(Report):
+    op: str
+    size: int
+    differing: dict[str, int]  # nearest first
+    skipped: dict[str, str]
+    change: Fix | None = None  # if none matches
+    probes: tuple[Probe, ...] = ()  # if several do
+
+    @property
+    def matches(self) -> list[str]:
+        return [name for name, count in self.differing.items() if not count]
+
+    @property
+    def nearest(self) -> list[str]:
+        least = min(self.differing.values())
+        return [name for name, count in self.differing.items() if count == least]
+
+    def parts(self) -> list[str | Table]:
+        matches, scope = self.matches, f"all {self.size:,} observed outputs"
+        if len(matches) == 1:
+            parts: list[str | Table] = [f"{matches[0]} gives {scope}, and no other dialect does."]
+        elif matches:
+            parts = [
+                f"{len(matches)} dialects give {scope}: {listed(matches)}.",
+                *self._separation(),
+            ]
+        else:
+            count = self.differing[self.nearest[0]]
+            parts = [
+                f"No dialect gives {scope}. Nearest, with {count:,} different: {listed(self.nearest)}."
+            ]
+            parts.append(
+                f"{self.change.dialect} would match with one change ({self.change.kind}): {self.change.description}."
+                if self.change
+                else "No single change of tie rule, reciprocal, zero point or precision makes it match. Check the grid, and that the inputs kept all their digits."
+            )
+        counts = [count for count in dict.fromkeys(self.differing.values()) if count]
+        rows = [
+            (f"{count:,}", ", ".join(n for n, own in self.differing.items() if own == count))
+            for count in counts
+        ]
+        return parts + [Table(("outputs that differ", "dialects"), rows)] * bool(rows)
+
+    def _separation(self) -> list[str | Table]:
+        if not self.probes:
+            return ["No input was found that tells them apart on this grid."]
+        rows = []
+        for inputs, results in self.probes:
+            shown = {name: number(result) for name, result in results.items()}
+            outcomes = [
+                f"{value}: {', '.join(name for name in shown if shown[name] == value)}"
+                for value in dict.fromkeys(shown.values())
+            ]
+            rows.append((" + ".join(map(number, inputs)), outcomes))
+        return [
+            "These inputs would tell them apart (per channel, in the first):",
+            Table(("input", "outputs"), rows),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        facts = {
+            "op": self.op,
+            "elements": self.size,
+            "matches": self.matches,
+            "nearest": self.nearest,
+        }
+        details = {
+            "change": self.change,
+            "separating_inputs": self.probes,
+            "differing": self.differing,
+        }
+        return dict(plain(facts | details | {"skipped": self.skipped}))
+
+
+def identify(x: Any, observed: Any, params: Any, op: str = "quantize") -> Identification:
+    """Find the dialects that give `observed` for the input `x`."""
+    subject, skipped = Subject.of("identify", x, params, op), dict[str, str]()
+    expected, distances = None, []
+    for names, result in subject.outcomes(dialect_names("identify", None), skipped):
+        expected = _observed(subject, observed, result) if expected is None else expected
+        distances.append((int(differs(result, expected).sum()), names))
+    assert expected is not None
+    distances.sort(key=lambda pair: pair[0])
+    differing = {name: count for count, names in distances for name in names}
+    report = Identification(subject.op, expected.size, differing, skipped)
+    if len(report.matches) > 1:
+        return replace(report, probes=_probes(subject, report.matches))
+    if not report.matches:
+        return replace(
+            report, change=_fix(subject, [n[0] for _, n in distances[:_CANDIDATES]], expected)
+        )
+    return report
+
+
+def _observed(subject: Subject, observed: Any, like: Array) -> Array:
+    """A flat dump is accepted for any shape of its size."""
+    name = "identify: observed"
+    if isinstance(observed, tuple) and hasattr(observed, "codes"):
+        observed = observed.codes
+    array = (
+        codes_of(observed, subject.grids[-1], name)
+        if like.dtype.kind in "iu"
+        else as_numpy(observed, name, like.dtype)
+    )
+    squeezed = [tuple(n for n in shape if n != 1) for shape in (array.shape, like.shape)]
+    if array.size != like.size or (squeezed[0] != squeezed[1] and min(map(len, squeezed)) > 1):
+        raise ValueError(f"{name} has shape {array.shape}, but the result has shape {like.shape}.")
+    if not like.size:
+        raise ValueError(f"{name} is empty, so every dialect would match.")
+    return array.astype(like.dtype, copy=False).reshape(like.shape)
+
+
+def _fix(subject: Subject, dialects: list[str], expected: Array) -> Fix | None:
+    for dialect in dialects:
+        for kind, description, graph in single_changes(subject.problem(dialect).graph):
+            if not differs(subject.run_changed(dialect, graph), expected).any():
+                return Fix(dialect, kind, description)
+    return None
+
+
+def _probes(subject: Subject, dialects: list[str]) -> tuple[Probe, ...]:
+    grids = tuple(map(one_group, subject.grids))
+    if subject.op in ("quantize", "fake_quantize"):
+        floats = np.concatenate(list(float_probes(grids[0], dialects[0], dialects).values()))
+        with np.errstate(over="ignore", invalid="ignore"):
+            floats = floats.astype(subject.tensors[0].dtype)
+            # What a runtime makes of NaN or a huge value is often an accident, so those come last.
+            tensors: tuple[Array, ...] = (
+                floats[np.argsort(~(np.abs(floats) < 1e9), kind="stable")],
+            )
+    else:
+        tensors = code_probes(grids[: len(subject.tensors)])
+    found = separating(Subject(subject.op, tensors, grids), dialects)
+    return tuple(
+        Probe(tuple(t[index] for t in tensors), results) for index, results in found.items()
+    )

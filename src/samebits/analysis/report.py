@@ -1,0 +1,94 @@
+"""Shows a report in a terminal or a notebook. Whatever it contains stays text."""
+
+import html
+import io
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from rich import box
+from rich.console import Console, Group
+from rich.table import Table as RichTable
+from rich.text import Text
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+class Report:
+    def parts(self) -> list[str | Table]:
+        """Paragraphs and tables."""
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON. Infinities and NaN, which JSON lacks, are strings."""
+        raise NotImplementedError
+
+    def __rich__(self) -> Group:
+        return Group(*map(_in_terminal, self.parts()))
+
+    def __repr__(self) -> str:
+        text = io.StringIO()
+        Console(file=text, width=100, force_jupyter=False, color_system=None).print(self)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+    def _repr_html_(self) -> str:
+        return "".join(map(_in_notebook, self.parts()))
+
+
+def printable(item: object) -> str:
+    """Control characters are spelled out, so that a name cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(item))
+
+
+def _lines(cell: object) -> list[str]:
+    return [printable(line) for line in (cell if isinstance(cell, list) else [cell])]
+
+
+def _in_terminal(part: str | Table) -> Text | RichTable:
+    if isinstance(part, str):
+        return Text(printable(part))
+    table = RichTable(box=box.SIMPLE_HEAD, pad_edge=False)
+    for title in part.header:
+        table.add_column(Text(printable(title)), overflow="fold")
+    for row in part.rows:
+        table.add_row(*(Text("\n".join(_lines(cell))) for cell in row))
+    return table
+
+
+def _in_notebook(part: str | Table) -> str:
+    def element(tag: str, cell: object) -> str:
+        return (
+            f'<{tag} style="text-align: left">{"<br>".join(map(html.escape, _lines(cell)))}</{tag}>'
+        )
+
+    if isinstance(part, str):
+        return element("p", part)
+    rows = [[element("th", title) for title in part.header]]
+    rows += [[element("td", cell) for cell in row] for row in part.rows]
+    return f"<table>{''.join('<tr>' + ''.join(row) + '</tr>' for row in rows)}</table>"
+
+
+def plain(item: Any) -> Any:
+    """Nested tuples, mappings and NumPy values as what JSON can hold."""
+    if hasattr(item, "_asdict"):
+        item = item._asdict()
+    if isinstance(item, dict):
+        return {key: plain(value) for key, value in item.items()}
+    if isinstance(item, np.ndarray | np.generic):
+        item = item.tolist()
+    if isinstance(item, list | tuple):
+        return [plain(value) for value in item]
+    return str(item) if isinstance(item, float) and not math.isfinite(item) else item
+
+
+def number(value: Any) -> str:
+    """The shortest decimal that stands for the value in its own type."""
+    return str(np.asarray(value)[()])
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

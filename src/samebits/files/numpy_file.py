@@ -1,0 +1,90 @@
+""".npy and .npz files. Nothing is unpickled, and nothing is allocated on a header's word alone."""
+
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from math import prod
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from samebits.files.safetensors_file import TYPE_NAMES
+from samebits.files.stored import Stored, TensorFile
+
+MOST_EXPANDED_BYTES = 1 << 31  # of an archive's compressed members together
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+
+def open_npy(path: Path) -> TensorFile:
+    return TensorFile(path, {path.stem: _stored(lambda: path.open("rb"), path.stat().st_size)})
+
+
+def open_npz(path: Path) -> TensorFile:
+    with _archive(path) as archive:
+        members = archive.infolist()
+    expanded = sum(m.file_size for m in members if m.compress_type != zipfile.ZIP_STORED)
+    if expanded > MOST_EXPANDED_BYTES:
+        raise ValueError(
+            f"it expands to {expanded:,} bytes, past the limit of 2 GiB for compressed archives."
+        )
+    if sum(m.file_size for m in members) - expanded > path.stat().st_size:
+        raise ValueError("it is damaged: its directory claims more than the file holds.")
+    tensors = {
+        m.filename.removesuffix(".npy"): _stored(partial(_member, path, m), m.file_size)
+        for m in members
+    }
+    if len(tensors) != len(members):
+        raise ValueError("it has two arrays of one name.")
+    return TensorFile(path, tensors)
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise ValueError(f"it is damaged, truncated or not an .npz archive ({error}).") from None
+
+
+@contextmanager
+def _member(path: Path, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+    with _archive(path) as archive, archive.open(member) as file:
+        yield file
+
+
+def _stored(opener: Opener, size: int) -> Stored:
+    with opener() as file:
+        try:
+            old = np.lib.format.read_magic(file) == (1, 0)
+            read_header = (
+                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            )
+            shape, _, type = read_header(file)
+        except (ValueError, SyntaxError, tokenize.TokenError) as error:
+            raise ValueError(f"it is damaged, truncated or not a NumPy array ({error}).") from None
+        present = size - file.tell()
+    if type.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded. Save plain arrays.")
+    nbytes, type = prod(shape) * type.itemsize, type.newbyteorder("=")
+    if nbytes != present or min(shape, default=0) < 0:
+        raise ValueError(
+            f"its header claims {nbytes:,} bytes of {type} {shape}, but it holds {present:,}."
+        )
+    return Stored(TYPE_NAMES.get(type, str(type)), type, shape, nbytes, partial(_read, opener))
+
+
+def _read(opener: Opener) -> NDArray[Any]:
+    with opener() as file:
+        array: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
+    return (
+        array
+        if array.dtype.isnative
+        else array.byteswap(inplace=True).view(array.dtype.newbyteorder())
+    )
