@@ -9,7 +9,7 @@ import numpy as np
 
 from samebits.arrays.libraries import framework_of, torch_is_compiling
 from samebits.arrays.numpy import as_array
-from samebits.formula.types import FLOATS, INTEGERS, Int
+from samebits.formula.types import INTEGERS, Int, is_real
 from samebits.operations.operation import PARAMETER_NAMES, Form
 
 
@@ -23,7 +23,7 @@ def operand_argument(value: Any, name: str, *, real: bool) -> Any:
     if torch_is_compiling():
         return np.array(value, np.float64 if real and kind in (list, tuple) else None)
     array = as_array(value, name, "numbers").copy()
-    if array.dtype not in FLOATS + INTEGERS:
+    if not is_real(array.dtype):
         raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}.")
     return array.astype(np.float64) if real and array.dtype in INTEGERS else array
 

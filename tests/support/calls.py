@@ -73,3 +73,20 @@ def every_operator(dialect, shape, real=np.float32, dtype="int8", axis=None, blo
     if "requantize" in operators:
         calls.append((sb.requantize, q, other, dialect))
     return calls
+
+
+# (shape, axis, block size): one for each way of cutting a tensor into tiles and stages.
+LARGE_LAYOUTS = [
+    ((70_001,), None, None),
+    ((3, 40_001), 0, None),
+    ((20, 5001), 0, None),
+    ((9000, 9), 0, None),
+    ((5, 300, 49), 1, None),
+    ((700, 11, 9), 1, None),
+    ((30_011, 3), 1, None),
+    ((130, 1100), 1, None),
+    ((90, 1024), 1, 32),
+    ((90, 1001), 1, 128),
+    ((2, 50_001), 1, 40_000),
+    ((3, 70, 1030), 1, 32),
+]

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from samebits.formula import (
-    BF16,
     F16,
     F32,
     F64,
@@ -20,7 +19,7 @@ from samebits.formula import (
     where,
 )
 from samebits.formula.graph import Graph, substitute
-from samebits.formula.types import Type
+from samebits.formula.types import Type, bfloat16
 from samebits.formula.value import Level, node
 
 Rewrite = Callable[[Value], Value | None]
@@ -67,7 +66,7 @@ def _rewrites() -> Iterator[tuple[str, str, Rewrite]]:
     yield "place of the zero point", "add the zero point after rounding", _add_after
     yield "precision", "fuse a multiply and an add", _fuse
     yield "precision", "round a product before adding to it", _unfuse
-    for type in (F64, F32, F16, BF16):
+    for type in (F64, F32, F16, bfloat16()):
         yield "precision", f"compute in {type}", _rounding_in(type)
 
 

@@ -141,7 +141,10 @@ def _parting(
             name, step, idle = (
                 (other, other_steps[j], first) if i is None else (first, first_steps[i], other)
             )
-            reason = f"{name} {step.action} and gets {number(step.value)}, where {idle} leaves the value as it is."
+            reason = (
+                f"{name} {step.action} and gets {number(step.value)}, where {idle} leaves the "
+                "value as it is."
+            )
             return Parting(other, i, j, reason)
         if not same_number(first_steps[i].value, other_steps[j].value):
             ahead = ([first_steps[k] for k in mine[turn:]], [other_steps[k] for k in theirs[turn:]])

@@ -26,7 +26,10 @@ def compare_sample(dynamic: Dynamic, dialects: Sequence[str] | None, op: str) ->
     zero_point = middle if dynamic.symmetric else middle - 1
     grid = Affine(2 / 255, zero_point, codes, dynamic.axis, dynamic.block_size)
     comparison.include(Subject.of("compare", pixels, grid, op))
-    comparison.preface = f"A sample: the 8-bit pixels k/255, on {codes} with scale 2/255 and zero point {zero_point}."
+    comparison.preface = (
+        f"A sample: the 8-bit pixels k/255, on {codes} with scale 2/255 and zero point "
+        f"{zero_point}."
+    )
     comparison.postscript = (
         "To see why, run `samebits explain` on an example. To check your own tensors, give a file."
     )
@@ -63,5 +66,8 @@ def compare_file(
             comparison.include(Subject.of("compare", read(), dynamic, op), name)
         release_memory()
         progress(done := done + size, total)
-    comparison.preface = f"Each tensor has one {dynamic.dtype} grid for all dialects, measured as {MEASURED_BY} does."
+    comparison.preface = (
+        f"Each tensor has one {dynamic.dtype} grid for all dialects, measured as {MEASURED_BY} "
+        "does."
+    )
     return comparison

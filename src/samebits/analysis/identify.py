@@ -62,12 +62,15 @@ class Identification(Report):
         else:
             count = self.differing[self.nearest[0]]
             parts = [
-                f"No dialect gives {scope}. Nearest, with {count:,} different: {listed(self.nearest)}."
+                f"No dialect gives {scope}. Nearest, with {count:,} different: "
+                f"{listed(self.nearest)}."
             ]
             parts.append(
-                f"{self.change.dialect} would match with one change ({self.change.kind}): {self.change.description}."
+                f"{self.change.dialect} would match with one change ({self.change.kind}): "
+                f"{self.change.description}."
                 if self.change
-                else "No single change of tie rule, reciprocal, zero point or precision makes it match. Check the grid, and that the inputs kept all their digits."
+                else "No single change of tie rule, reciprocal, zero point or precision makes "
+                "it match. Check the grid, and that the inputs kept all their digits."
             )
         counts = [count for count in dict.fromkeys(self.differing.values()) if count]
         rows = [

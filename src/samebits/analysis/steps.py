@@ -30,7 +30,7 @@ _INFIX = {
     "le": "<=",
     "eq": "==",
 }
-_LONGEST_OPERAND = 20  # characters, past which a nameless parameter is shown by its value
+_LONGEST_OPERAND = 24  # characters, past which a nameless parameter is shown by its value
 _CONVERSIONS = ("cast", "to_integer", "repeat")
 _VERBS = {
     "add": "adds {}",
@@ -170,7 +170,7 @@ class _Walk:
             else self.operand(value)
         )
 
-    def operand(self, value: Value) -> str:
+    def operand(self, value: Value, *, bracket: bool = True) -> str:
         value = self.resolved(value)
         if value in self.shown:
             return self.shown[value].name
@@ -181,10 +181,10 @@ class _Walk:
         text = self.expression(value)
         if len(text) > _LONGEST_OPERAND:
             return number(self.known[value])
-        return f"({text})" if value.op in _INFIX else text
+        return f"({text})" if bracket and value.op in _INFIX else text
 
     def expression(self, value: Value) -> str:
-        operands = [self.operand(arg) for arg in value.args]
+        operands = [self.operand(arg, bracket=value.op in (*_INFIX, "neg")) for arg in value.args]
         if value.op in _INFIX:
             return f" {_INFIX[value.op]} ".join(operands)
         if value.op == "neg":

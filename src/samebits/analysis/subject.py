@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from samebits.arrays import numpy as numpy_adapter
 from samebits.arrays.libraries import framework_of
 from samebits.dialects.registry import REGISTRY, find
-from samebits.formula import BF16, FLOATS
+from samebits.formula import FLOATS
 from samebits.formula.graph import Graph
+from samebits.formula.types import bfloat16
 from samebits.operations.binding import bind
 from samebits.operations.operation import Operation
 from samebits.ops import calibrate
@@ -143,7 +144,7 @@ def as_numpy(array: Any, name: str, untyped: Any = None) -> Array:
     if framework == "torch":
         array = array.detach().cpu()
         is_bfloat16 = str(array.dtype) == "torch.bfloat16"
-        array = array.float().numpy().astype(BF16) if is_bfloat16 else array.numpy()
+        array = array.float().numpy().astype(bfloat16()) if is_bfloat16 else array.numpy()
     elif framework == "cupy":
         array = array.get()
     elif framework:

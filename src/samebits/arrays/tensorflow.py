@@ -10,7 +10,6 @@ from tensorflow.python.eager.record import could_possibly_record
 from samebits.arrays import numpy as numpy_adapter
 from samebits.arrays.buffers import POOLED_FROM_BYTES
 from samebits.arrays.libraries import framework_of
-from samebits.formula.types import BF16
 from samebits.operations.binding import outline
 from samebits.operations.differentiation import passes
 from samebits.operations.operation import Operation
@@ -91,7 +90,7 @@ def _tensor(array: Any) -> Any:
     """TensorFlow adopts only aligned memory, which large results have. Small ones it copies."""
     if array.nbytes < POOLED_FROM_BYTES:
         return tf.constant(array)
-    if array.dtype == BF16:
+    if array.dtype.name == "bfloat16":
         return tf.bitcast(_tensor(array.view(np.uint16)), tf.bfloat16)
     return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 

@@ -14,16 +14,23 @@ from samebits.arrays.host import REMEMBERED_CALLS, HostCall, host_call
 from samebits.arrays.libraries import describe
 from samebits.arrays.numpy import spec_of as host_spec_of
 from samebits.arrays.overlap import clashes
-from samebits.formula.types import FLOATS, INTEGERS, U8, Type
+from samebits.formula.types import F16, F32, F64, INTEGERS, U8, Type, bfloat16
 from samebits.operations.operation import Operation
 from samebits.targets.cpu.threads import adopt_openmp
 from samebits.targets.cuda import driver
 from samebits.targets.problem import Spec
 
-TORCH_TYPES: dict[Type, torch.dtype] = {
-    type: getattr(torch, type.name) for type in FLOATS + INTEGERS
-}
-_TYPES = {dtype: type for type, dtype in TORCH_TYPES.items()}
+_TYPES = {getattr(torch, type.name): type for type in (F16, F32, F64, *INTEGERS)}
+
+
+def torch_type(type: Type) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, type.name)
+    return dtype
+
+
+def _is_real(tensor: Tensor) -> bool:
+    return tensor.dtype in _TYPES or tensor.dtype is torch.bfloat16
+
 
 # From this size PyTorch's allocator maps fresh pages for every tensor.
 POOLED_FROM_BYTES = 1 << 22
@@ -97,7 +104,7 @@ def specs_of(
 def spec_of(operand: Any) -> Spec:
     if not isinstance(operand, Tensor):
         return host_spec_of(operand)
-    type = _TYPES[operand.dtype]
+    type = bfloat16() if operand.dtype is torch.bfloat16 else _TYPES[operand.dtype]
     return Spec(
         type, tuple(operand.shape), tuple(step * type.itemsize for step in operand.stride())
     )
@@ -106,7 +113,7 @@ def spec_of(operand: Any) -> Spec:
 def allocator(spec: Spec, device: Any) -> Callable[[], Tensor]:
     strides = tuple(step // spec.type.itemsize for step in spec.strides or ())
     return partial(
-        torch.empty_strided, spec.shape, strides, dtype=TORCH_TYPES[spec.type], device=device
+        torch.empty_strided, spec.shape, strides, dtype=torch_type(spec.type), device=device
     )
 
 
@@ -114,13 +121,14 @@ def _host_allocator(spec: Spec) -> Callable[[], Tensor]:
     fresh = allocator(spec, torch.device("cpu"))
     if spec.nbytes < POOLED_FROM_BYTES:
         return fresh
+    dtype = torch_type(spec.type)
     pooled = buffers.allocator(Spec.dense(U8, (spec.nbytes,)))
     strides = tuple(step // spec.type.itemsize for step in spec.strides or ())
 
     def allocate() -> Tensor:
         # Not a view, or autograd would forbid changing the result in place.
         storage = torch.from_numpy(pooled()).untyped_storage()
-        tensor = torch.empty(0, dtype=TORCH_TYPES[spec.type], device="cpu")
+        tensor = torch.empty(0, dtype=dtype, device="cpu")
         return tensor.set_(storage, 0, spec.shape, strides)
 
     return allocate
@@ -137,8 +145,7 @@ def apart_from(out: Tensor, operand: Any) -> Any:
     if (
         operand is out
         or not isinstance(operand, Tensor)
-        or operand.dtype not in _TYPES
-        or out.dtype not in _TYPES
+        or not (_is_real(operand) and _is_real(out))
     ):
         return operand
     overlapping = clashes(operand.data_ptr(), spec_of(operand), out.data_ptr(), spec_of(out))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.arrays.torch_kernels import TORCH_TYPES
+from samebits.arrays.torch_kernels import torch_type
 from samebits.operations.operation import Operation
 
 
@@ -14,9 +14,10 @@ def fake_quantize(operation: Operation, x: Tensor, parameters: Sequence[Any]) ->
     form = operation.forms[0]
     if operation.call != "fake_quantize" or form.kind != "affine" or form.codes.bits > 16:
         raise ValueError(
-            f"{operation.call}: only fake_quantize on an Affine grid of up to 16 bits has ONNX nodes."
+            f"{operation.call}: only fake_quantize on an Affine grid of up to 16 bits has "
+            "ONNX nodes."
         )
-    codes, storage = form.codes, TORCH_TYPES[form.codes.storage]
+    codes, storage = form.codes, torch_type(form.codes.storage)
     scale, zero_point = torch.broadcast_tensors(
         torch.as_tensor(parameters[0], device=x.device).detach().to(x.dtype),
         torch.as_tensor(parameters[1], device=x.device)

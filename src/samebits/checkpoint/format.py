@@ -49,7 +49,8 @@ def read_metadata(metadata: Mapping[str, str]) -> tuple[str, dict[str, Record]]:
         raise ValueError("it was not written by samebits quantize.")
     if metadata[VERSION_KEY] != str(FORMAT_VERSION):
         raise ValueError(
-            f"it has format version {metadata[VERSION_KEY]}, but this release reads version {FORMAT_VERSION}. Upgrade samebits."
+            f"it has format version {metadata[VERSION_KEY]}, but this release reads version "
+            f"{FORMAT_VERSION}. Upgrade samebits."
         )
     try:
         fields = json.loads(metadata[TENSORS_KEY])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from samebits.checkpoint.format import KEYS, Record, metadata_for, packing_of, read_metadata
 from samebits.dialects.registry import find
 from samebits.files.reading import about
-from samebits.files.safetensors_file import TYPE_NAMES, TYPES, Entry
+from samebits.files.safetensors_file import TYPE_NAMES, Entry
 from samebits.files.stored import Stored, TensorFile
 from samebits.formula import AffineGrid
 from samebits.formula.types import U8, float_type
@@ -90,7 +90,8 @@ def plan_dequantize(source: TensorFile) -> Plan:
             record, wanted = records[name], _stored_codes(records[name])
             if (stored.type_name, stored.shape, stored.nbytes) != _entry(wanted):
                 raise ValueError(
-                    f"tensor {name!r} is {stored.type_name} {stored.shape}, but its metadata needs {wanted.type} {wanted.shape}."
+                    f"tensor {name!r} is {stored.type_name} {stored.shape}, but its "
+                    f"metadata needs {wanted.type} {wanted.shape}."
                 )
             parts = [stored, *(source.tensors[own] for own in record.parameter_names(name))]
             entries = {name: _entry(Spec.dense(float_type(record.dtype), record.shape))}
@@ -110,7 +111,7 @@ def plan_dequantize(source: TensorFile) -> Plan:
 
 
 def _entry(spec: Spec) -> Entry:
-    return TYPE_NAMES[spec.type], spec.shape, spec.nbytes
+    return TYPE_NAMES[spec.type.name], spec.shape, spec.nbytes
 
 
 def _stored_codes(record: Record) -> Spec:
@@ -120,7 +121,7 @@ def _stored_codes(record: Record) -> Spec:
 
 
 def _copy(name: str, stored: Stored) -> Job:
-    if stored.type is not None and stored.type_name not in TYPES:
+    if stored.type is not None and stored.type.name not in TYPE_NAMES:
         raise ValueError(f"tensor {name!r} is {stored.type}, which safetensors cannot hold.")
     entry = (stored.type_name, stored.shape, stored.nbytes)
     return Job(name, stored.nbytes, {name: entry}, lambda: [stored.read()], converts=False)

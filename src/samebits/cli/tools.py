@@ -170,7 +170,8 @@ def inspect(
     op: Annotated[
         str,
         typer.Argument(
-            help="quantize, dequantize, fake-quantize, fake-quantize-grad, calibrate, add or requantize."
+            help="quantize, dequantize, fake-quantize, fake-quantize-grad, calibrate, add or "
+            "requantize."
         ),
     ],
     dialect: options.Dialect,

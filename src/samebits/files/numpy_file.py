@@ -77,7 +77,7 @@ def _stored(opener: Opener, size: int) -> Stored:
         raise ValueError(
             f"its header claims {nbytes:,} bytes of {type} {shape}, but it holds {present:,}."
         )
-    return Stored(TYPE_NAMES.get(type, str(type)), type, shape, nbytes, partial(_read, opener))
+    return Stored(TYPE_NAMES.get(type.name, str(type)), type, shape, nbytes, partial(_read, opener))
 
 
 def _read(opener: Opener) -> NDArray[Any]:

@@ -7,6 +7,7 @@ cannot hand NumPy every type, so the bytes are moved here.
 import json
 from collections.abc import Iterable, Mapping
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,19 +16,25 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from samebits.files.stored import Stored, TensorFile, as_bytes
-from samebits.formula.types import BF16, BOOL, F16, F32, F64, INTEGERS, Type
+from samebits.formula.types import INTEGERS, Type, bfloat16
 
 METADATA = "__metadata__"
-TYPES: dict[str, Type] = {
-    "F16": F16,
-    "BF16": BF16,
-    "F32": F32,
-    "F64": F64,
-    "BOOL": BOOL,
-    "C64": np.dtype(np.complex64),
+_NUMPY_NAMES = {
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "F32": "float32",
+    "F64": "float64",
+    "BOOL": "bool",
+    "C64": "complex64",
 }
-TYPES |= {f"{type.kind.upper()}{8 * type.itemsize}": type for type in INTEGERS}
-TYPE_NAMES = {type: name for name, type in TYPES.items()}
+_NUMPY_NAMES |= {f"{type.kind.upper()}{8 * type.itemsize}": type.name for type in INTEGERS}
+TYPE_NAMES = {numpy_name: name for name, numpy_name in _NUMPY_NAMES.items()}
+
+
+def _numpy_type(name: str) -> Type | None:
+    if name not in _NUMPY_NAMES:
+        return None
+    return bfloat16() if name == "BF16" else np.dtype(_NUMPY_NAMES[name])
 
 
 def open_safetensors(path: Path) -> TensorFile:
@@ -44,7 +51,7 @@ def open_safetensors(path: Path) -> TensorFile:
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         (start, end), type, shape = (
             entry["data_offsets"],
-            TYPES.get(entry["dtype"]),
+            _numpy_type(entry["dtype"]),
             tuple(entry["shape"]),
         )
         read = partial(_read, path, 8 + length + start, end - start, type, shape)
@@ -76,7 +83,9 @@ def write_safetensors(
     header: dict[str, Any] = {METADATA: dict(metadata)} if metadata else {}
     end = 0
     # With the widest types first, every tensor is aligned without gaps, which the format forbids.
-    for name in sorted(entries, key=lambda name: -TYPES.get(entries[name][0], BOOL).itemsize):
+    for name in sorted(
+        entries, key=lambda name: -entries[name][2] // max(prod(entries[name][1]), 1)
+    ):
         type_name, shape, size = entries[name]
         header[name] = {"dtype": type_name, "shape": shape, "data_offsets": (end, end + size)}
         end += size

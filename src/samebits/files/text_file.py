@@ -130,7 +130,8 @@ def _without_index(titles: list[str], rows: list[_Row]) -> list[_Row]:
         return [_Row(row.line, row.cells[1:]) for row in rows]
     if len(rows) > 3:
         raise ValueError(
-            "its first column may be values or row numbers. Title it 'index', or name a column as FILE:COLUMN."
+            "its first column may be values or row numbers. Title it 'index', or name a "
+            "column as FILE:COLUMN."
         )
     return rows
 
@@ -163,7 +164,8 @@ def _number(cell: str, line: int, codes: Int | None) -> float:
     if _HEX.fullmatch(cell):
         if codes is None:
             raise ValueError(
-                f"line {line}: {cell} may be an integer or a float's bits. Write decimals, or C's %a."
+                f"line {line}: {cell} may be an integer or a float's bits. Write decimals, "
+                "or C's %a."
             )
         # Without a sign, it is the storage's bits.
         value: float = int(cell, 16)

@@ -30,11 +30,10 @@ from samebits.formula.primitives import (
     where,
     widen,
 )
-from samebits.formula.types import BF16, F16, F32, F64, FLOATS, Int
+from samebits.formula.types import F16, F32, F64, FLOATS, Int
 from samebits.formula.value import Value
 
 __all__ = [
-    "BF16",
     "F16",
     "F32",
     "F64",

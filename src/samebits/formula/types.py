@@ -5,18 +5,14 @@ import re
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 Type: TypeAlias = np.dtype[Any]
 
 BOOL: Type = np.dtype(np.bool_)
 F16: Type = np.dtype(np.float16)
-BF16: Type = np.dtype(ml_dtypes.bfloat16)
 F32: Type = np.dtype(np.float32)
 F64: Type = np.dtype(np.float64)
-U2: Type = np.dtype(ml_dtypes.uint2)
-U4: Type = np.dtype(ml_dtypes.uint4)
 U8: Type = np.dtype(np.uint8)
 U16: Type = np.dtype(np.uint16)
 U32: Type = np.dtype(np.uint32)
@@ -24,11 +20,37 @@ U64: Type = np.dtype(np.uint64)
 I32: Type = np.dtype(np.int32)
 I64: Type = np.dtype(np.int64)
 
+U2: Type = np.dtype([("uint2", np.uint8)])
+U4: Type = np.dtype([("uint4", np.uint8)])
 # Arrays of these types are packed. In a formula they are only converted.
 PACKED_BITS = {BOOL: 1, U2: 2, U4: 4}
-HALVES = (F16, BF16)
-FLOATS = (F32, F64, *HALVES)
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "ui")
+
+
+def bfloat16() -> Type:
+    """Importing ml_dtypes takes longer than all the rest, so it waits until it is needed."""
+    import ml_dtypes
+
+    type: Type = np.dtype(ml_dtypes.bfloat16)
+    return type
+
+
+class TypeSet:
+    """Types by name, so that asking about one never imports its library."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = names
+
+    def __contains__(self, type: Type) -> bool:
+        return type.type.__name__ in self.names
+
+
+HALVES = TypeSet("float16", "bfloat16")
+FLOATS = TypeSet("float32", "float64", *HALVES.names)
+
+
+def is_real(type: Type) -> bool:
+    return type in FLOATS or type in INTEGERS
 
 
 def type_name(dtype: object) -> str:
@@ -39,9 +61,8 @@ def type_name(dtype: object) -> str:
 
 def float_type(dtype: object) -> Type:
     name = "float64" if dtype is float else type_name(dtype)
-    for candidate in FLOATS:
-        if candidate.name == name:
-            return candidate
+    if name in FLOATS.names:
+        return bfloat16() if name == "bfloat16" else np.dtype(name)
     raise TypeError(f"dtype must be float16, bfloat16, float32 or float64, not {dtype!r}.")
 
 

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, NoReturn
 
 from samebits.formula import FLOATS, Int
-from samebits.formula.types import BOOL, INTEGERS, U2, U4, U8, Type
+from samebits.formula.types import BOOL, INTEGERS, U2, U4, U8, Type, is_real
 from samebits.formula.value import Level, Value, argument
 from samebits.operations.graphs import trace
 from samebits.operations.operation import PARAMETER_NAMES, Form, Operation
@@ -107,7 +107,7 @@ def _tensor(operation: Operation, name: str, holds: str, spec: Spec) -> Value:
         raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, not {spec.type}.")
     if holds == "codes" and spec.type not in INTEGERS:
         raise TypeError(f"{name} must hold integers, not {spec.type}.")
-    if holds == "numbers" and spec.type not in FLOATS + INTEGERS:
+    if holds == "numbers" and not is_real(spec.type):
         raise TypeError(f"{name} must hold real numbers, not {spec.type}.")
     if holds != "packed":
         return argument(name, spec.type, Level.ELEMENT)
@@ -183,7 +183,7 @@ def _parameters(
 ) -> Iterator[Value]:
     for bare_name, spec in zip(PARAMETER_NAMES[form.kind], specs, strict=False):
         name = bare_name + suffix
-        if spec.type not in FLOATS + INTEGERS:
+        if not is_real(spec.type):
             raise TypeError(f"{name} must hold real numbers, not {spec.type}.")
         if bare_name in ("scale", "min", "max") and spec.type not in FLOATS:
             raise TypeError(f"{name} must hold floats, not {spec.type}.")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from samebits.formula import bitcast, cast, copysign, equal, is_nan, minimum, trunc, where
-from samebits.formula.types import BF16, F16, F32, U16, U32, U64
+from samebits.formula.types import F16, F32, U16, U32, U64, bfloat16
 from samebits.formula.value import Value
 
 
@@ -15,7 +15,7 @@ def expand(value: Value, *, converts_float16: bool) -> Value:
         return _flush(*value.args)
     if value.op == "cast":
         (source,) = value.args
-        if BF16 in (source.type, value.type):
+        if "bfloat16" in (source.type.name, value.type.name):
             return _from_bfloat16(source) if value.type == F32 else _to_bfloat16(source)
         if F16 in (source.type, value.type) and not converts_float16:
             return _from_float16(source) if value.type == F32 else _to_float16(source)
@@ -42,7 +42,7 @@ def _from_bfloat16(x: Value) -> Value:
 def _to_bfloat16(x: Value) -> Value:
     bits = bitcast(x, U32)
     rounded = bits + 0x7FFF + ((bits >> 16) & 1)
-    return bitcast(cast(where(is_nan(x), 0x7FC00000, rounded) >> 16, U16), BF16)
+    return bitcast(cast(where(is_nan(x), 0x7FC00000, rounded) >> 16, U16), bfloat16())
 
 
 def _from_float16(x: Value) -> Value:

@@ -77,7 +77,7 @@ class _Quantizer(quantization.FakeQuantizeBase):
         self._real_switch = partial(Tensor.item, self.fake_quant_enabled)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        super()._apply(*args, **kwargs)
+        super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
         self._remember_switch()
         return self
 
@@ -114,7 +114,7 @@ class FakeQuantize(_Quantizer, quantization.FakeQuantize):
         averaging_constant: float = 0.01,
         factory_kwargs: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(new_observer(params, observer, averaging_constant))
+        super().__init__(new_observer(params, observer, averaging_constant))  # type: ignore[no-untyped-call]
         self._set_up(dialect, fused=observer == "fused", middle=symmetric_middle(params.dtype))
         self.to((factory_kwargs or {}).get("device"))
 
@@ -157,7 +157,7 @@ class LearnableFakeQuantize(_Quantizer, _LearnableFakeQuantize):
         constructor = new_observer(params, observer, averaging_constant)
         if channels is not None and (not isinstance(channels, int) or channels < 1):
             raise ValueError(f"channels must be a positive integer, not {channels!r}.")
-        super().__init__(
+        super().__init__(  # type: ignore[no-untyped-call]
             constructor,
             params.dtype.min,
             params.dtype.max,

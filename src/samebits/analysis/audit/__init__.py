@@ -41,7 +41,8 @@ class Audit(Report):
         exact = sum(not node.not_reproduced for node in nodes)
         changed = [node for node in nodes if node.would_change]
         parts: list[str | Table] = [
-            f"{self.runtime} reproduces {exact} of {len(nodes)} nodes exactly. Under {self.against}, "
+            f"{self.runtime} reproduces {exact} of {len(nodes)} nodes exactly. Under "
+            f"{self.against}, "
             f"{sum(node.would_change or 0 for node in changed):,} of {sum(node.elements for node in nodes):,} "
             f"elements would change, in {len(changed)} nodes."
         ]

@@ -1,0 +1,239 @@
+"""A stand-in for the CUDA driver, whose GPU is this CPU.
+
+It is handed real PTX, and runs the IR that the PTX came from, once for each thread of the grid.
+Threads are greenlets, so that a shuffle can wait for its partner. Arguments are checked as the
+driver's documentation specifies, and so is the alignment of every load and store.
+"""
+
+import ctypes
+import itertools
+import re
+import threading
+from contextlib import contextmanager
+from unittest import mock
+
+import llvmlite.binding as llvm
+import numpy as np
+from cuda.bindings import driver as real
+from greenlet import getcurrent, greenlet
+
+from samebits.arrays.device import device_call, travels_by_value, value_bits, value_spec
+from samebits.arrays.numpy import spec_of
+from samebits.targets import compiler
+from samebits.targets.cpu.jit import jit
+from samebits.targets.cuda import driver, kernel
+from tests.support.interpreter import running_on
+
+OK, Status = real.CUresult.CUDA_SUCCESS, real.CUresult
+_sources, _entries, _names = {}, {}, itertools.count()
+_registers = (ctypes.c_int64 * 3)()  # block, thread, misaligned bits
+
+
+@ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_uint32, *[ctypes.c_int32] * 3)
+def _shuffle(members, word, distance, clamp):
+    return getcurrent().parent.switch((members, word, distance, clamp))
+
+
+llvm.add_symbol("simulated_shuffle", ctypes.cast(_shuffle, ctypes.c_void_p).value)
+_real_ptx = driver.ptx
+
+
+def _recording_ptx(spec, architecture):
+    text = _real_ptx(spec, architecture)
+    _sources[text] = spec
+    return text
+
+
+def _for_host(source, name):
+    def register(index):
+        return f"ptr inttoptr (i64 {ctypes.addressof(_registers) + 8 * index} to ptr)"
+
+    def noting_alignment(access):
+        n = next(_names)
+        return (
+            f"%a{n} = ptrtoint ptr addrspace(1) {access[1]} to i64\n%b{n} = and i64 %a{n}, "
+            f"{int(access[2]) - 1}\n"
+            f"atomicrmw or {register(2)}, i64 %b{n} monotonic\n{access[0].rsplit(',', 1)[0]}, "
+            "align 1"
+        )
+
+    source = re.sub(r"ptx_kernel|byval\(.*?\)", "", source).replace(f"@{kernel.NAME}(", f"@{name}(")
+    for index, special in enumerate(("ctaid", "tid")):
+        source = source.replace(
+            f"call i32 @llvm.nvvm.read.ptx.sreg.{special}.x()", f"load i32, {register(index)}"
+        )
+    source = re.sub(
+        r"^.*, ptr addrspace\(1\) (%\w+), align (\d+)$", noting_alignment, source, flags=re.M
+    )
+    source = source.replace("llvm.nvvm.shfl.sync.bfly.i32", "simulated_shuffle")
+    assert "nvvm" not in source
+    return source + "declare i32 @simulated_shuffle(i32, i32, i32, i32)"
+
+
+def _entry(spec):
+    if spec not in _entries:
+        name, source = f"simulated{next(_names)}", kernel.kernel_ir(spec)
+        with compiler.LOCK:
+            address = jit().load(_for_host(source, name), name)
+        _entries[spec] = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(address), "shfl" in source
+    return _entries[spec]
+
+
+def _run_warp(function, parameter, first):
+    """Each thread runs until it shuffles. It goes on when all that it names wait at a shuffle."""
+    threads, waiting = [greenlet(function) for _ in range(kernel.WARP)], {}
+    answers = dict.fromkeys(range(kernel.WARP), parameter)
+    while answers:
+        for lane, answer in answers.items():
+            _registers[1] = first + lane
+            request = threads[lane].switch(answer)
+            waiting |= {} if threads[lane].dead else {lane: request}
+        answers = {}
+        for lane, (members, _, distance, clamp) in waiting.items():
+            named = [other for other in range(kernel.WARP) if members >> other & 1]
+            assert clamp == kernel.WARP - 1
+            assert {lane, lane ^ distance} <= set(named)
+            assert all(waiting[other][0] == members for other in named)
+            answers[lane] = waiting[lane ^ distance][1]
+        waiting = {}
+
+
+class Driver:
+    """The calls that may be made. Any other, such as one that waits or copies, is an error."""
+
+    CUresult, CUdevice_attribute = real.CUresult, real.CUdevice_attribute
+
+    def __init__(self, capabilities=((9, 0), (8, 6))):
+        self.capabilities, self.initialised = capabilities, False
+        self.launches, self._local = [], threading.local()
+
+    @property
+    def stack(self):
+        return self._local.__dict__.setdefault("contexts", [])
+
+    def cuInit(self, flags):
+        self.initialised = flags == 0
+        return (OK if self.initialised else Status.CUDA_ERROR_INVALID_VALUE,)
+
+    def cuDeviceGet(self, ordinal):
+        if not self.initialised:
+            return Status.CUDA_ERROR_NOT_INITIALIZED, None
+        if not 0 <= ordinal < len(self.capabilities):
+            return Status.CUDA_ERROR_INVALID_DEVICE, None
+        return OK, real.CUdevice(ordinal)
+
+    def cuDeviceGetAttribute(self, attribute, device):
+        part = ["MAJOR", "MINOR"].index(
+            attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_")
+        )
+        return OK, self.capabilities[int(device)][part]
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        return OK, real.CUcontext(100 + int(device))
+
+    def cuCtxPushCurrent(self, context):
+        assert isinstance(context, real.CUcontext)
+        self.stack.append(int(context) - 100)
+        return (OK,)
+
+    def cuCtxPopCurrent(self):
+        return (
+            (OK, real.CUcontext(100 + self.stack.pop()))
+            if self.stack
+            else (Status.CUDA_ERROR_INVALID_CONTEXT, None)
+        )
+
+    def cuModuleLoadData(self, image):
+        if not self.stack:
+            return Status.CUDA_ERROR_INVALID_CONTEXT, None
+        text, terminator = image[:-1].decode(), image[-1]
+        major, minor = self.capabilities[self.stack[-1]]
+        if terminator or int(re.search(r"\.target sm_(\d+)", text)[1]) > 10 * major + minor:
+            return Status.CUDA_ERROR_INVALID_PTX, None
+        return OK, (self.stack[-1], text)
+
+    def cuModuleGetFunction(self, module, name):
+        found = f".entry {name.decode()}(" in module[1]
+        return (OK, module) if found else (Status.CUDA_ERROR_NOT_FOUND, None)
+
+    def cuLaunchKernel(
+        self,
+        function,
+        blocks,
+        grid_y,
+        grid_z,
+        threads,
+        block_y,
+        block_z,
+        shared,
+        stream,
+        parameters,
+        extra,
+    ):
+        ordinal, text = function
+        if self.stack[-1:] != [ordinal]:
+            return (Status.CUDA_ERROR_INVALID_HANDLE,)
+        if not (0 < blocks < 2**31 and 0 < threads <= 1024 and parameters and not extra):
+            return (Status.CUDA_ERROR_INVALID_VALUE,)
+        assert (grid_y, grid_z, block_y, block_z, shared) == (1, 1, 1, 1, 0)
+        (size,) = map(int, re.findall(r"\.param \.align 8 \.b8 \w+\[(\d+)\]", text))
+        assert size <= 4096
+        copy = ctypes.create_string_buffer(
+            ctypes.string_at(ctypes.c_void_p.from_address(parameters).value, size)
+        )
+        self.launches.append((ordinal, stream, _sources[text]))
+        entry, shuffles = _entry(_sources[text])
+        # Backwards, since a GPU promises no order.
+        for _registers[0] in reversed(range(blocks)):
+            for first in range(0, threads, kernel.WARP if shuffles else 1):
+                _registers[1] = first
+                _run_warp(entry, copy, first) if shuffles else entry(copy)
+        misaligned, _registers[2] = _registers[2], 0
+        return (Status.CUDA_ERROR_MISALIGNED_ADDRESS if misaligned else OK,)
+
+
+@contextmanager
+def simulated_driver(**options):
+    api = Driver(**options)
+    driver.device.cache_clear()
+    with (
+        mock.patch.object(driver, "bindings", lambda: api),
+        mock.patch.object(driver, "ptx", _recording_ptx),
+    ):
+        yield api
+    driver.device.cache_clear()
+    assert not api.stack
+
+
+def aligned_empty(spec):
+    memory = np.full(spec.nbytes + 256, 0xA5, np.uint8)
+    return np.ndarray(spec.shape, spec.type, memory, -memory.ctypes.data % 256, spec.strides)
+
+
+def prepared(operation, tensors, parameters, out=None):
+    specs = [
+        *map(spec_of, tensors),
+        *((value_spec if travels_by_value(p) else spec_of)(p) for p in parameters),
+    ]
+    return device_call(operation, tuple(specs), None if out is None else spec_of(out))
+
+
+def _execute(operation, tensors, parameters, out=None):
+    call = prepared(operation, tensors, parameters, out)
+    results = [
+        aligned_empty(spec) if out is None or index else out
+        for index, spec in enumerate(call.results)
+    ]
+    words = [value_bits(p) if travels_by_value(p) else p.ctypes.data for p in parameters]
+    scratch = np.full(call.program.scratch_bytes + 256, 0xA5, np.uint8)
+    addresses = [*(t.ctypes.data for t in tensors), *words, *(r.ctypes.data for r in results)]
+    call.program.run(
+        driver.device(0), addresses, scratch.ctypes.data + -scratch.ctypes.data % 256, 0
+    )
+    return results
+
+
+def on_simulated_gpu(function, *args, **kwargs):
+    """Makes a call on NumPy arrays as if they were in a GPU's memory."""
+    with running_on(_execute):
+        return function(*args, **kwargs)

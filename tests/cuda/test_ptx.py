@@ -1,0 +1,120 @@
+"""The PTX assembles, spills nothing, and leaves the assembler no freedom over rounding."""
+
+import re
+import subprocess
+from importlib.metadata import distribution
+
+import numpy as np
+import pytest
+
+import samebits as sb
+from samebits import ops
+from samebits.operations.differentiation import pass_back, with_mask
+from samebits.operations.operation import Operation
+from samebits.targets.cuda.driver import ptx
+from tests.cuda.simulator import aligned_empty, prepared
+from tests.support import calls
+from tests.support.interpreter import running_on
+
+PTXAS = distribution("nvidia-cuda-nvcc-cu12").locate_file("nvidia/cuda_nvcc/bin/ptxas")
+# Without a rounding suffix, the assembler may fuse a product into a sum.
+LOOSE = re.compile(
+    r"\b(?:add|sub|mul|mad|fma|div|rcp)(?!\.rn\b)[.\w]*\.b?f\d+|\.(?:approx|full|ftz)\b|\b(?:atom|red)\."
+)
+_assembled = set()
+
+
+def kernels_of(all_calls):
+    specs = {}
+
+    def collect(*arguments):
+        call = prepared(*arguments)
+        specs.update(dict.fromkeys(launch.spec for launch in call.program.launches))
+        return list(map(aligned_empty, call.results))
+
+    with running_on(collect):
+        for function, *arguments in all_calls:
+            function(*arguments)
+    return list(specs)
+
+
+def check(all_calls, tmp_path):
+    """All the kernels go into one module, so that the assembler starts once for each target."""
+    specs = [spec for spec in kernels_of(all_calls) if spec not in _assembled]
+    for architecture in ("sm_80", "sm_90", "sm_100") if specs else ():
+        modules = [ptx(spec, architecture) for spec in specs]
+        assert not LOOSE.findall("".join(modules))
+        header, _ = modules[0].split(".visible", 1)
+        bodies = (
+            ".visible" + text.split(".visible", 1)[1].replace("samebits", f"k{i}")
+            for i, text in enumerate(modules)
+        )
+        (source := tmp_path / "kernels.ptx").write_text(header + "\n".join(bodies))
+        command = [PTXAS, "-v", f"-arch={architecture}", source, "-o", tmp_path / "kernels.cubin"]
+        report = subprocess.run(command, capture_output=True, text=True)
+        assert report.returncode == 0, report.stderr
+        usage = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report.stderr)
+        assert len(usage) >= len(specs)
+        assert set(usage) == {("0", "0")}
+    _assembled.update(specs)
+
+
+@pytest.mark.parametrize("dialect", calls.DIALECTS)
+def test_every_dialect(dialect, tmp_path):
+    check(
+        (c for axis in (None, 1) for c in calls.every_operator(dialect, (16, 64), axis=axis)),
+        tmp_path,
+    )
+
+
+@pytest.mark.parametrize(
+    ("real", "dtype"), zip(calls.FLOAT_TYPES[1:], ["int32", "uint8", "int16"], strict=True)
+)
+def test_every_type(real, dtype, tmp_path):
+    check(calls.every_operator("pytorch", (16, 64), real, dtype, 0), tmp_path)
+
+
+def test_every_loop(tmp_path):
+    layouts = [
+        ((70_001,), None, None),
+        ((5, 30, 49), 1, None),
+        ((700, 11, 9), 1, None),
+        ((3, 70, 31), 1, 32),
+    ]
+    work = [
+        c
+        for shape, *rest in layouts
+        for c in calls.every_operator("pytorch", shape, np.float32, "int8", *rest)
+    ]
+    x, grid = calls.tensor((8, 64)), sb.Affine(0.1)
+    operation = Operation("fake_quantize", "pytorch", (grid._form,))
+    work += [
+        (sb.quantize, x[::2, ::3], grid, "pytorch"),
+        (lambda: ops.execute(with_mask(operation), (x,), grid._operands),),
+        (lambda: ops.execute(pass_back(operation), (x, np.zeros(64, np.uint8)), ()),),
+        (sb.pack, calls.codes(9, "int4"), 4),
+        (sb.unpack, np.zeros(2, np.uint8), "int2", 7),
+        (sb.rescale, calls.codes(9, "int32"), 1 << 30, -3, "double"),
+    ]
+    check(work, tmp_path)
+
+
+def test_the_pattern_finds_what_it_should():
+    for instruction in (
+        "add.f32",
+        "mul.f64",
+        "div.approx.f32",
+        "div.full.f32",
+        "mul.rn.ftz.f32",
+        "atom.global.add.f32",
+    ):
+        assert LOOSE.search(instruction)
+
+
+def test_aligned_arrays_move_128_bits_at_a_time():
+    (spec,) = kernels_of(
+        [(sb.fake_quantize, calls.tensor((8, 64)), calls.affine((8, 64), axis=0), "pytorch")]
+    )
+    wide = re.compile(r"(ld|st)\.global\.(?:v4\.[bf]32|v2\.b64)")
+    assert set(wide.findall(ptx(spec, "sm_90"))) == {"ld", "st"}
+    assert not wide.search(ptx(spec._replace(aligned=False), "sm_90"))

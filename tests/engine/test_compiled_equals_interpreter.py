@@ -1,0 +1,175 @@
+"""Generated code against the NumPy interpreter, which specifies it."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import samebits as sb
+from samebits.arrays.dispatch import execute
+from samebits.operations.differentiation import pass_back, with_mask
+from samebits.operations.operation import Operation
+from tests.support import calls
+from tests.support.bits import assert_same_bits, assert_same_results
+from tests.support.interpreter import assert_equals_interpreter, interpreted
+
+
+def check(dialect, shape, *options):
+    for call in calls.every_operator(dialect, shape, *options):
+        assert_equals_interpreter(*call)
+
+
+@pytest.mark.parametrize(("axis", "block_size"), [(None, None), (0, None), (1, None), (1, 32)])
+@pytest.mark.parametrize("real", calls.FLOAT_TYPES)
+@pytest.mark.parametrize("dialect", calls.DIALECTS)
+def test_every_dialect_operator_type_and_layout(dialect, real, axis, block_size):
+    check(dialect, (37, 83), real, "int8", axis, block_size)
+
+
+@pytest.mark.parametrize("dtype", ["uint2", "uint8", "int16", "uint16", "int32"])
+@pytest.mark.parametrize("dialect", calls.DIALECTS)
+def test_every_code_type(dialect, dtype):
+    check(dialect, (37, 83), np.float32, dtype)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["uint32", "int64", "uint64", sb.Int(3, 200, "int32"), sb.Int(-(2**40), 5)]
+)
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_unusual_code_ranges(real, dtype):
+    check("executorch", (5, 83), real, dtype, 0)
+
+
+@pytest.mark.parametrize("real", [np.float32, np.float16, np.float64])
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_every_tail_length(axis, real):
+    for length in range(130 if real == np.float32 else 66):
+        check("pytorch", (3, length), real, "int8", axis)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7])
+@pytest.mark.parametrize(("shape", "axis", "block_size"), calls.LARGE_LAYOUTS)
+def test_large_layouts_on_every_thread_count(shape, axis, block_size, count, threads):
+    threads(count)
+    check("pytorch", shape, np.float32, "int8", axis, block_size)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((6_400_003,), None), ((2500, 2561), 0), ((2500, 2560), 1)]
+)
+def test_results_too_large_for_the_cache(shape, axis):
+    x, params = calls.tensor(shape, finite=True), calls.affine(shape, axis=axis)
+    assert_equals_interpreter(sb.quantize, x, params, "pytorch")
+    assert_equals_interpreter(sb.fake_quantize_grad, x, x, params, "onnxruntime", True)
+    expected = interpreted(sb.fake_quantize, x, params, "pytorch")
+    for offset in (0, 4, 1):
+        out = np.empty(x.nbytes + 4, np.uint8)[offset:][: x.nbytes].view(np.float32).reshape(shape)
+        assert_same_bits(sb.fake_quantize(x, params, "pytorch", out=out), expected)
+
+
+@st.composite
+def views(draw):
+    """A shape, a grouping, and a function that gives an array's values other strides."""
+    shape = tuple(draw(st.lists(st.sampled_from([1, 2, 3, 9, 17, 40]), min_size=1, max_size=4)))
+    order = draw(st.permutations(range(len(shape))))
+    steps = [draw(st.sampled_from([1, 1, 1, -1, 2, -3])) for _ in shape]
+    margin = draw(st.integers(0, 2))
+
+    def restride(array):
+        outer = [abs(steps[axis]) * shape[axis] + margin for axis in order]
+        room = np.zeros(outer, array.dtype).transpose(np.argsort(order))
+        view = room[tuple(slice(None, None, step) for step in steps)][tuple(map(slice, shape))]
+        view[...] = array
+        return view
+
+    axis = draw(st.none() | st.integers(-len(shape), len(shape) - 1))
+    block_size = None if axis is None else draw(st.sampled_from([None, None, 1, 4, 16, 100]))
+    return shape, axis, block_size, restride
+
+
+@settings(max_examples=150)
+@given(views())
+def test_any_strides(view):
+    shape, axis, block_size, restride = view
+    x, params = calls.tensor(shape, finite=True), calls.affine(shape, "int8", axis, block_size)
+    dynamic = sb.Dynamic("int8", axis, block_size)
+    for grid in (params, dynamic):
+        expected = interpreted(sb.quantize, x, grid, "pytorch")
+        got = sb.quantize(restride(x), grid, "pytorch")
+        assert_same_results(got, expected)
+        assert_same_results(sb.quantize(x, grid, "pytorch", out=restride(0 * got.codes)), expected)
+        assert_same_bits(
+            sb.dequantize((expected.codes, got.params), "pytorch"),
+            interpreted(sb.dequantize, expected, "pytorch"),
+        )
+        in_place = restride(x)
+        sb.fake_quantize(in_place, grid, "pytorch", out=in_place)
+        assert_same_bits(in_place, interpreted(sb.fake_quantize, x, grid, "pytorch"))
+    assert_equals_interpreter(sb.fake_quantize_grad, x, restride(x), params, "pytorch", True)
+
+
+@settings(max_examples=200)
+@given(
+    st.floats(2.0**-149, 2.0**127),
+    st.integers(-128, 127),
+    st.sampled_from(calls.DIALECTS),
+    st.lists(st.floats(width=32), max_size=40),
+)
+def test_any_parameters(scale, zero_point, dialect, values):
+    x, params = np.float32([*values, scale / 2, -scale]), sb.Affine(scale, zero_point)
+    try:
+        expected = interpreted(sb.quantize, x, params, dialect)
+    except ValueError:
+        with pytest.raises(ValueError, match="no finite, positive step"):
+            sb.quantize(x, params, dialect)
+    else:
+        assert_same_results(sb.quantize(x, params, dialect), expected)
+        assert_equals_interpreter(sb.fake_quantize, x, params, dialect)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "block_size"),
+    [*calls.LARGE_LAYOUTS, *(((3, n), 0, None) for n in range(1, 35))],
+)
+def test_masks(shape, axis, block_size):
+    x, params = calls.tensor(shape), calls.affine(shape, "int8", axis, block_size)
+    operation = Operation("fake_quantize", "pytorch", (params._form,))
+    y, mask = execute(with_mask(operation), (x,), params._operands)
+    inside = interpreted(sb.fake_quantize_grad, np.ones_like(x), x, params, "pytorch")[0]
+    assert_same_bits(y, interpreted(sb.fake_quantize, x, params, "pytorch"))
+    assert_same_bits(mask, np.packbits(inside != 0, bitorder="little"))
+    assert_same_bits(execute(pass_back(operation), (np.ones_like(x), mask), ())[0], inside)
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4", "int2", "uint2"])
+def test_packing_at_every_length(dtype):
+    for shape in [*range(70), (301, 457)]:
+        q = calls.codes(shape, dtype).T
+        assert_equals_interpreter(sb.pack, q, int(dtype[-1]))
+        data = sb.pack(q, int(dtype[-1]))
+        assert_same_bits(sb.unpack(data, dtype, q.shape), q)
+        assert_equals_interpreter(sb.unpack, data, dtype, q.shape)
+
+
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+def test_every_16_bit_float_converts_both_ways(half):
+    x = np.arange(65536, dtype=np.uint16).view(half)
+    for scale in (2.0**-30, 0.3, 7.0):
+        assert_equals_interpreter(sb.quantize, x, sb.Affine(scale, 0, "int32"), "pytorch")
+    q = np.arange(-70_000, 70_000, dtype=np.int32)
+    for scale in (2.0**-26, 2.0**-136, 1.0, 0.37, 2.0**111):
+        assert_equals_interpreter(sb.dequantize, (q, sb.Affine(scale, 0, "int32")), "pytorch", half)
+
+
+@pytest.mark.parametrize(("shape", "axis", "block_size"), calls.LARGE_LAYOUTS)
+def test_sums_are_as_accurate_as_float32_allows(shape, axis, block_size):
+    """The interpreter follows the kernels' order, so it is checked here against a plain sum."""
+    dy = np.random.default_rng(0).uniform(0.5, 1, shape).astype(np.float32)
+    params = sb.Range(-1.0, 1.0, "uint8", axis, block_size)
+    got = sb.fake_quantize_grad(dy, dy + 1, params, "tensorflow-vars")[2]
+    if block_size:
+        expected = np.add.reduceat(np.float64(dy), np.arange(0, shape[axis], block_size), axis)
+    else:
+        expected = np.float64(dy).sum(tuple(a for a in range(dy.ndim) if a != axis))
+    assert_same_bits(got, np.float32(expected))
