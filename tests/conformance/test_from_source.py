@@ -32,6 +32,8 @@ def test_cuda_forward_and_mask(dialect):
     grids += [
         (x, sb.Affine(s, z, "uint8"), s, z) for x, s, z in zip(rows, scales, zeros, strict=True)
     ]
+    # In float64, 49 * (1 / 49) is not 1.
+    grids.append((inputs.near_ties(49, 1, 0, 255), sb.Affine(49.0, 1, "uint8"), 49.0, 1))
     for x, params, scale, zero in grids:
         q = sb.quantize(x, params, dialect)
         assert_same_bits(

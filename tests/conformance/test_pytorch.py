@@ -169,6 +169,11 @@ def test_observers(low, high, symmetric):
 @pytest.mark.parametrize(("low", "high"), [(0, 255), (-128, 127), (0, 127), (-127, 127), (-8, 7)])
 def test_fused_observer(low, high, symmetric):
     x, on = inputs.samples(), torch.ones(1, dtype=torch.long)
+    dynamic = sb.Dynamic(sb.Int(low, high), 0, symmetric=symmetric)
+    ties = sb.calibrate(x, dynamic, "pytorch-fused").scale[:, None] * np.float32(
+        np.arange(-9, 9) + 0.5
+    )
+    x = np.hstack([x, ties.clip(x.min(1, keepdims=True), x.max(1, keepdims=True))])
     state = [torch.tensor([]), torch.tensor([]), torch.ones(1), torch.zeros(1, dtype=torch.int32)]
     y = call(
         torch.fused_moving_avg_obs_fake_quant,
@@ -183,7 +188,6 @@ def test_fused_observer(low, high, symmetric):
         True,
         symmetric,
     )
-    dynamic = sb.Dynamic(sb.Int(low, high), 0, symmetric=symmetric)
     params = sb.calibrate(x, dynamic, "pytorch-fused")
     assert_same_bits(params.scale, to_numpy(state[2]))
     assert_same_bits(params.zero_point, to_numpy(state[3]))

@@ -34,7 +34,7 @@ def _tensor(spec, buffer):
     return tensor
 
 
-def _model(name, tensors, options):
+def model(name, tensors, options):
     code, operator, graph, model = (
         schema.OperatorCodeT(),
         schema.OperatorT(),
@@ -61,7 +61,7 @@ def _model(name, tensors, options):
 
 def interpreter(dialect, name, *tensors, options=None, threads=1):
     runner = Interpreter(
-        model_content=_model(name, tensors, options),
+        model_content=model(name, tensors, options),
         experimental_op_resolver_type=RESOLVERS[dialect],
         num_threads=threads,
     )

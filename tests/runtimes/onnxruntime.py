@@ -5,6 +5,8 @@ import numpy as np
 import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
 
+import samebits as sb
+
 NARROW = {"int4": ml_dtypes.int4, "uint4": ml_dtypes.uint4}
 
 
@@ -24,19 +26,24 @@ def session(nodes, feeds, constants, outputs, opset=21, *, optimise=False):
     model = helper.make_model(graph, opset_imports=opsets, ir_version=11)
     options = ort.SessionOptions()
     options.log_severity_level = 3
+    options.intra_op_num_threads = sb.get_num_threads()
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
-def quantizer(x, scale, zero_point, dtype, opset=21, **attributes):
+def quantizer(x, scale, zero_point, dtype, opset=21, *, widen=True, **attributes):
     """A function from arrays like x to their codes, one to a byte."""
     nodes = [helper.make_node("QuantizeLinear", ["x", "s", "z"], ["q"], **attributes)]
-    if dtype in NARROW:
+    if dtype in NARROW and widen:
         wide = TensorProto.INT8 if dtype == "int4" else TensorProto.UINT8
         nodes.append(helper.make_node("Cast", ["q"], ["wide"], to=wide))
     constants = {"s": scale, "z": np.asarray(zero_point).astype(code_type(dtype))}
     runner = session(nodes, {"x": x}, constants, nodes[-1].output, opset)
+    if not widen:
+        return lambda x: runner.run_with_ort_values(
+            None, {"x": ort.OrtValue.ortvalue_from_numpy(x)}
+        )
     return lambda x: runner.run(None, {"x": x})[0]
 
 

@@ -65,7 +65,7 @@ def _rewrites() -> Iterator[tuple[str, str, Rewrite]]:
     yield "place of the zero point", "add the zero point before rounding", _add_before
     yield "place of the zero point", "add the zero point after rounding", _add_after
     yield "precision", "fuse a multiply and an add", _fuse
-    yield "precision", "round a product before adding to it", _unfuse
+    yield "precision", "round a product before adding to it", _unfused
     for type in (F64, F32, F16, bfloat16()):
         yield "precision", f"compute in {type}", _rounding_in(type)
 
@@ -112,7 +112,7 @@ def _add_before(step: Value) -> Value | None:
 def _add_after(step: Value) -> Value | None:
     if not _is_rounding(step):
         return None
-    shifted = _unfuse(_unrounded(step)) or _unrounded(step)
+    shifted = _unfused(_unrounded(step))
     if shifted.op != "add" or shifted.args[1].level == Level.ELEMENT:
         return None
     return substitute([step], {_unrounded(step): shifted.args[0]})[0] + shifted.args[1]
@@ -124,8 +124,8 @@ def _fuse(step: Value) -> Value | None:
     return fma(step.args[0].args[0], step.args[0].args[1], step.args[1])
 
 
-def _unfuse(step: Value) -> Value | None:
-    return step.args[0] * step.args[1] + step.args[2] if step.op == "fma" else None
+def _unfused(step: Value) -> Value:
+    return step.args[0] * step.args[1] + step.args[2] if step.op == "fma" else step
 
 
 def _rounding_in(type: Type) -> Rewrite:
@@ -142,8 +142,7 @@ def _rounding_in(type: Type) -> Rewrite:
 def _computed_in(type: Type, value: Value) -> Value:
     """The arithmetic that leads to `value`, with every operand and result rounded to `type`."""
     wide = F64 if type == F64 else F32
-    if value.op == "fma":
-        value = _unfuse(value) or value
-    if value.op in ("add", "sub", "mul", "div"):
+    value = _unfused(value)
+    if value.op in ("add", "sub", "mul", "div", "min", "max"):
         value = node(value.op, wide, *(_computed_in(type, arg) for arg in value.args))
     return cast(cast(value, type), wide)

@@ -138,18 +138,15 @@ def _parting(
         mine, theirs = mine[m:], theirs[n:]
     for turn, (i, j) in enumerate(zip_longest(mine, theirs)):
         if i is None or j is None:
-            name, step, idle = (
-                (other, other_steps[j], first) if i is None else (first, first_steps[i], other)
-            )
-            reason = (
-                f"{name} {step.action} and gets {number(step.value)}, where {idle} leaves the "
-                "value as it is."
-            )
-            return Parting(other, i, j, reason)
+            sides = [(first, first_steps, i), (other, other_steps, j)]
+            (name, steps, at), (idle, _, _) = sides[::-1] if i is None else sides
+            action = f"{steps[at].action} and gets {number(steps[at].value)}"
+            return Parting(other, i, j, f"{name} {action}, where {idle} leaves the value as it is.")
         if not same_number(first_steps[i].value, other_steps[j].value):
             ahead = ([first_steps[k] for k in mine[turn:]], [other_steps[k] for k in theirs[turn:]])
             return Parting(other, i, j, _reason(first, ahead[0], other, ahead[1]))
-    return None
+    reason = f"{first} and {other} each set this input's result from the parameters alone."
+    return Parting(other, None, None, reason) if lasting else None
 
 
 def _reason(first: str, mine: list[Step], other: str, theirs: list[Step]) -> str:

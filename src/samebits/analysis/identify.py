@@ -18,8 +18,6 @@ from samebits.analysis.subject import (
     one_group,
 )
 
-_CANDIDATES = 6  # the nearest distinct formulas, on which changes are tried
-
 
 class Fix(NamedTuple):
     dialect: str
@@ -124,9 +122,7 @@ def identify(x: Any, observed: Any, params: Any, op: str = "quantize") -> Identi
     if len(report.matches) > 1:
         return replace(report, probes=_probes(subject, report.matches))
     if not report.matches:
-        return replace(
-            report, change=_fix(subject, [n[0] for _, n in distances[:_CANDIDATES]], expected)
-        )
+        return replace(report, change=_fix(subject, [n[0] for _, n in distances], expected))
     return report
 
 

@@ -124,6 +124,10 @@ class _Walk:
         return same_number(self.known[value], self.known[self.main_operand(value)])
 
     def visit(self, value: Value) -> None:
+        if value.level == Level.ELEMENT and value.op in ("min", "max"):
+            # A bound is worth seeing even if the value is within it.
+            for arg in value.args:
+                self.visit(arg)
         value = self.resolved(value)
         if value in self.shown or not value.args:
             return
@@ -164,11 +168,10 @@ class _Walk:
     def spelled_out(self, value: Value) -> str:
         """A parameter by how it is computed, since that is where dialects differ."""
         value = self.resolved(value)
-        return (
-            self.expression(value)
-            if value.args and value.level < Level.ELEMENT
-            else self.operand(value)
-        )
+        if not value.args or value.level == Level.ELEMENT:
+            return self.operand(value)
+        text = self.expression(value)
+        return number(self.known[value]) if value.type not in FLOATS else text
 
     def operand(self, value: Value, *, bracket: bool = True) -> str:
         value = self.resolved(value)

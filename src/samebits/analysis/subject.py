@@ -23,6 +23,7 @@ from samebits.targets.problem import Problem
 
 OPERATORS = ("quantize", "fake_quantize", "dequantize", "requantize", "add")
 MEASURED_BY = "pytorch"
+_INTERPRETED = 100_000  # up to so many elements, interpreting once is quicker than compiling
 
 Array = NDArray[Any]
 Grid = Affine | Range
@@ -85,6 +86,8 @@ class Subject:
     def run_changed(self, dialect: str, graph: Graph) -> Array:
         """With another graph over the same operands."""
         problem = replace(self.problem(dialect), graph=graph)
+        if problem.layout.size <= _INTERPRETED:
+            return reference.run(problem, self.operands)[0][0]
         (spec,), program = problem.results, Program(problem)
         result: Array = np.ndarray(spec.shape, spec.type, strides=spec.strides)
         program.launch(program.address, 0, *self.operands, result)

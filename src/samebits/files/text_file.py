@@ -18,6 +18,7 @@ _DECIMAL = re.compile(
 )
 _HEX_FLOAT = re.compile(r"[-+]?0x[\da-f.]+p[-+]?\d+", re.I | re.ASCII)
 _HEX = re.compile(r"[-+]?0x[\da-f]+", re.I | re.ASCII)
+_DAMAGED_VALUE = re.compile(r"[-+\[{(]*\.?\d\S*|n/?a|null|none|[-?]+|#\S+[!?a]", re.I)
 _INDEX_TITLES = ("", "i", "n", "#", "id", "idx", "index", "row", "unnamed: 0")
 
 
@@ -86,11 +87,14 @@ def _rows(text: str) -> tuple[str, list[_Row]]:
 
 def _without_header(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
     """The last line of words above the numbers titles the columns."""
-    start = next((i for i, row in enumerate(rows) if any(map(_is_number, row.cells))), None)
-    if start is None:
+    numeric = [index for index, row in enumerate(rows) if any(map(_is_number, row.cells))]
+    if not numeric:
         raise ValueError("it holds no numbers.")
+    # A title may have a number in it, but it starts with a word and does not look like the data.
+    last = rows[numeric[-1]].cells
+    start = next(index for index in numeric if _may_be_data(rows[index].cells, last))
     titles, first, rest = rows[start - 1].cells if start else [], rows[start], rows[start + 1 :]
-    if titles and re.match(r"[-+\[{(]*\.?\d", titles[0]):
+    if titles and _DAMAGED_VALUE.fullmatch(titles[0]):
         raise ValueError(f"line {rows[start - 1].line}: {titles[0]!r} is not a number.")
     counting = [str(number) for number in range(len(first.cells))]
     if rest and first.cells == ["", *counting[:-1]]:
@@ -105,6 +109,14 @@ def _without_header(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
             f"line {first.line} may be values or column numbers. Delete it, or write 0.0 for 0."
         )
     return titles, rows[start:]
+
+
+def _may_be_data(cells: list[str], last: list[str]) -> bool:
+    return (
+        len(cells) == len(last)
+        or not cells[0]
+        or (_is_number(cells[0]) and (len(cells) < 2 or _is_number(cells[1])))
+    )
 
 
 def _chosen_column(titles: list[str], rows: list[_Row], column: str) -> list[_Row]:

@@ -41,7 +41,9 @@ def lanes_of(graph: Graph) -> int:
     sizes = [value.type.itemsize for value in arrays]
     if any(map(is_packed, arrays)):
         return 8
-    if graph.has_totals or max(sizes, default=8) == 8:
+    # Wide steps would take more registers than a thread has.
+    wide = any(step.type.itemsize == 8 and step.level == Level.ELEMENT for step in graph.steps)
+    if graph.has_totals or wide or not sizes:
         return 4
     return 16 if max(sizes) == 1 else 8 if min(sizes) <= 2 else 4
 

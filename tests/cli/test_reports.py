@@ -1,0 +1,127 @@
+"""The commands that report."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import samebits as sb
+from tests.support import calls, inputs
+
+GRID = ("--scale", "0.1", "--zero-point", "-3")
+
+
+def test_compare_on_the_sample(cli):
+    assert "they fall into" in cli("compare")
+    report = cli("compare", "--json", "--dialect", "onnxruntime", "--dialect", "litert")
+    assert [group["differing"] for group in report["groups"]] == [0, 33]
+
+
+def test_compare_on_a_file(cli):
+    x, name = inputs.near_ties(0.5, 0, -128, 127).clip(-64, 63.5)[:1000], "[bold]\x1b[31m$x$"
+    save_file({name: x.reshape(10, 100), "plain": x.reshape(4, 250), "bias": x}, "m.safetensors")
+    options = ("--dialect", "pytorch", "--dialect", "litert")
+    count = sb.compare(x, sb.Dynamic(), ["pytorch", "litert"]).differences["litert"].count
+    assert cli("compare", "m.safetensors", "--json", *options)["groups"][1]["by_tensor"] == {
+        name: count,
+        "plain": count,
+    }
+    assert cli("compare", "m.safetensors:bias", "--json", *options)["elements"] == 1000
+    assert r"[bold]\x1b[31m" in cli("compare", f"m.safetensors:{name}", *options)
+
+
+@pytest.mark.parametrize(("name", "start"), [("p.png", b"\x89PNG"), ("p.svg", b"<?xml")])
+def test_a_plot(name, start, cli):
+    cli("compare", "--plot", name)
+    assert Path(name).read_bytes().startswith(start)
+    assert "must end in" in cli.error("compare", "--plot", "p.npy")
+
+
+def test_explain(cli):
+    assert cli("explain", "-2.5", "--scale", "2/2", "--json")["results"]["litert"] == -3
+    options = ("--op", "add", "--scale", 0.2, "--input-scale", 0.1, "--input-scale", 0.7)
+    results = cli("explain", 5, -2, *options, "--json")["results"]
+    assert (results["litert"], results["litert-optimized"]) == (-4, -5)
+    assert "nudged_min" in cli("explain", 2, "--min", -6, "--max", 6, "--dialect", "tensorflow")
+
+
+@pytest.mark.parametrize("name", ["v.csv", "v.npz"])
+def test_vectors_identify_their_dialect(name, cli):
+    cli("vectors", name, "--dialect", "litert", *GRID)
+    assert cli("identify", f"{name}:x", f"{name}:expected", *GRID, "--json")["matches"] == [
+        "litert"
+    ]
+
+
+def test_identify_per_channel_from_a_flat_dump(cli):
+    x, grid = calls.tensor((4, 500), finite=True), calls.affine((4, 500), axis=0)
+    np.savez("in.npz", x=x, scale=grid.scale, zero=grid.zero_point)
+    np.savetxt("out.csv", sb.quantize(x, grid, "pytorch-2.13").codes.ravel(), "%d")
+    options = ("--scale", "in.npz:scale", "--zero-point", "in.npz:zero", "--axis", 0)
+    assert "pytorch-2.13" in cli("identify", "in.npz:x", "out.csv", *options, "--json")["matches"]
+    assert "FILE:NAME" in cli.error("identify", "in.npz", "out.csv", *options)
+    assert "overwrite the input" in cli.error("vectors", "in.npz", "--dialect", "litert", *options)
+
+
+def test_dialects(cli):
+    assert cli("dialects", "--json")["mxnet-onednn"]["verified"] == [
+        {"runtime": "mxnet 1.9.1", "how": "recording"}
+    ]
+    assert all(name in cli("dialects") for name in calls.DIALECTS)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "quantize",
+        "dequantize",
+        "fake-quantize",
+        "fake_quantize_grad",
+        "calibrate",
+        "add",
+        "requantize",
+    ],
+)
+def test_inspect(op, cli):
+    assert "stage0" in cli("inspect", op, "--dialect", "litert")
+    assert ".target sm_90" in cli(
+        "inspect", op, "--dialect", "litert", "--target", "sm_90", "--axis", 1
+    )
+
+
+def test_a_plugin_adds_a_dialect(run_python, tmp_path):
+    (tmp_path / "npu.py").write_text(
+        "import samebits as sb\nfrom samebits.formula import f32\n"
+        "sb.register_dialect('npu', lambda x, grid: x / f32(grid.scale) + f32(grid.zero_point))"
+    )
+    arguments = [
+        "--plugin",
+        str(tmp_path / "npu.py"),
+        "explain",
+        "0.19",
+        "--scale",
+        "0.1",
+        "--dialect",
+        "npu",
+    ]
+    assert "result = 1" in run_python(f"from samebits.cli import app; app({arguments})")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("compare --dialect torch", "dialect 'torch' is unknown"),
+        ("compare --dtype float8", "dtype"),
+        ("explain 1", "--scale"),
+        ("explain one --scale 1", "'one'"),
+        ("explain 1 --scale 1/0", "--scale"),
+        ("explain 1 2 --op add --scale 1", "--input-scale"),
+        ("vectors v.exe --dialect litert --scale 1", "must end in"),
+        ("inspect quantize --dialect pytorch --target sm_1", "target"),
+        ("inspect add --dialect mxnet", "has no add"),
+        ("audit m.pt --against litert", ".onnx or .tflite"),
+    ],
+)
+def test_bad_arguments(arguments, message, cli):
+    assert message in cli.error(*arguments.split())
