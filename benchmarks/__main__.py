@@ -57,7 +57,8 @@ def summary(results):
         f"Geometric mean over {len(results)} cells: {geometric_mean(r.speedup for r in results):.1f}x "
         "the fastest peer"
         + (f", {geometric_mean(against_own):.1f}x the runtime" if against_own else "")
-        + f". {sum(r.progress >= 1 for r in results)} meet the goal, and {sum(r.speedup < 1 for r in results)} are behind a peer."
+        + f". {sum(r.progress >= 1 for r in results)} meet the goal, "
+        + f"and {sum(r.speedup < 1 for r in results)} are behind a peer."
     )
 
 

@@ -17,10 +17,11 @@ for shard in range(4):
     safetensors.torch.save_file(tensors, f"model/{shard}.safetensors")
 """
 SAMEBITS = f"{sys.executable} -m samebits"
+BLOCKS = "--dialect onnxruntime --dtype int4 --axis 1 --block-size 32"
 COMMANDS = {
     "`cp -r`": "cp -r model out",
     "`quantize --axis 0`": f"{SAMEBITS} quantize model out --dialect pytorch --axis 0",
-    "`quantize`, int4 in blocks of 32": f"{SAMEBITS} quantize model out --dialect onnxruntime --dtype int4 --axis 1 --block-size 32",
+    "`quantize`, int4 in blocks of 32": f"{SAMEBITS} quantize model out {BLOCKS}",
     "`dequantize`": f"{SAMEBITS} dequantize int8 out",
     "`compare`, two dialects": f"{SAMEBITS} compare model --dialect pytorch --dialect onnxruntime",
 }
@@ -43,6 +44,8 @@ with tempfile.TemporaryDirectory() as name:
     measure(COMMANDS["`quantize --axis 0`"].replace(" out ", " int8 "), folder)
     rounds = [[measure(command, folder) for command in COMMANDS.values()] for _ in range(3)]
 print("| command | seconds | x the copy | peak resident MiB |\n|---|--:|--:|--:|")
-results = [list(map(statistics.median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)]
+results = [
+    list(map(statistics.median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)
+]
 for title, (seconds, peak) in zip(COMMANDS, results, strict=True):
     print(f"| {title} | {seconds:.1f} | {seconds / results[0][0]:.1f} | {peak:,.0f} |")

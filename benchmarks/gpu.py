@@ -51,9 +51,13 @@ def cells(x):
         yield (
             f"learnable, both passes, {where}",
             20,
-            both_passes(partial(sb.fake_quantize, inputs[0], learned, "pytorch-cuda", True), inputs),
+            both_passes(
+                partial(sb.fake_quantize, inputs[0], learned, "pytorch-cuda", True), inputs
+            ),
             both_passes(partial(own, *inputs, *axis, -128, 127), inputs),
-            both_passes(partial(formulas.compiled(formulas.straight_through), *broadcasting), broadcasting),
+            both_passes(
+                partial(formulas.compiled(formulas.straight_through), *broadcasting), broadcasting
+            ),
         )
     fused = torch.ao.quantization.FusedMovingAvgObsFakeQuantize().to(x.device)
     yield (
@@ -66,13 +70,16 @@ def cells(x):
 
 
 def table(device, shapes, finish):
-    yield "| cell | elements | µs | x PyTorch | x torch.compile | copy bandwidth |\n|---|--:|--:|--:|--:|--:|"
+    yield "| cell | elements | µs | x PyTorch | x torch.compile | copy bandwidth |"
+    yield "|---|--:|--:|--:|--:|--:|"
     ratios = []
     for shape in shapes:
         x = torch.randn(shape, device=device)
         copy = partial(torch.empty_like(x).copy_, x)
         for name, traffic, *functions in cells(x):
-            ours, own, compiled, copying = medians(dict(enumerate([*functions, copy])), finish).values()
+            ours, own, compiled, copying = medians(
+                dict(enumerate([*functions, copy])), finish
+            ).values()
             ratios.append(own / ours)
             figures = f"{ours:.1f} | {own / ours:.2f} | {compiled / ours:.2f} | {copying * traffic / 8 / ours:.0%}"
             yield f"| {name} | {x.numel():,} | {figures} |"
@@ -82,9 +89,15 @@ def table(device, shapes, finish):
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("This needs an NVIDIA GPU and a CUDA build of PyTorch.")
-    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=line", "tests/gpu"], capture_output=True, text=True)
+    tests = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "--tb=line", "tests/gpu"],
+        capture_output=True,
+        text=True,
+    )
     title = f"# {torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
-    report = "\n".join([title, f"\n```\n{tests.stdout}```\n", *table("cuda", SHAPES, torch.cuda.synchronize)])
+    report = "\n".join(
+        [title, f"\n```\n{tests.stdout}```\n", *table("cuda", SHAPES, torch.cuda.synchronize)]
+    )
     Path("build").mkdir(exist_ok=True)
     Path("build/gpu-report.md").write_text(report + "\n", encoding="utf-8")
     print(report)

@@ -45,7 +45,9 @@ print(f"| `samebits compare` on its sample | {compare:.2f} s |")
 calls = {
     "`quantize`, NumPy": lambda: sb.quantize(x, grid, "pytorch"),
     "`quantize`, NumPy, with a new `Affine`": lambda: sb.quantize(x, sb.Affine(0.1, 3), "pytorch"),
-    "`fake_quantize`, a tensor that requires gradients": lambda: sb.fake_quantize(tensor, grid, "pytorch"),
+    "`fake_quantize`, a tensor that requires gradients": lambda: sb.fake_quantize(
+        tensor, grid, "pytorch"
+    ),
     "an empty `autograd.Function`, for comparison": lambda: Empty.apply(tensor),
 }
 for name, microseconds in medians(calls).items():

@@ -17,15 +17,22 @@ warnings.simplefilter("ignore")
 
 
 def convolution(inputs, outputs, size, stride=1):
-    return [nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)]
+    return [
+        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+    ]
 
 
 class Block(nn.Module):
     def __init__(self, inputs, outputs):
         super().__init__()
         stride = outputs // inputs
-        self.body = nn.Sequential(*convolution(inputs, outputs, 3, stride), nn.ReLU(), *convolution(outputs, outputs, 3))
-        self.shortcut = nn.Sequential(*convolution(inputs, outputs, 1, stride) if stride > 1 else ())
+        self.body = nn.Sequential(
+            *convolution(inputs, outputs, 3, stride), nn.ReLU(), *convolution(outputs, outputs, 3)
+        )
+        self.shortcut = nn.Sequential(
+            *convolution(inputs, outputs, 1, stride) if stride > 1 else ()
+        )
 
     def forward(self, x):
         return torch.relu(self.body(x) + self.shortcut(x))
@@ -39,7 +46,9 @@ def training_step(kind, swapped):
     model = nn.Sequential(*stem, *map(Block, widths, widths[1:]), *head)
     images, labels = torch.randn(BATCH), torch.arange(BATCH[0])
     if KINDS[kind] is not None:
-        model = quantize_fx.prepare_qat_fx(model, get_default_qat_qconfig_mapping("x86", KINDS[kind]), (images,))
+        model = quantize_fx.prepare_qat_fx(
+            model, get_default_qat_qconfig_mapping("x86", KINDS[kind]), (images,)
+        )
     if swapped:
         samebits.torch.swap(model)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
@@ -60,10 +69,17 @@ def peak_megabytes(kind, swapped):
 
 
 if __name__ == "__main__":
-    variants = [(kind, swapped) for kind in KINDS for swapped in (False, True) if kind != "float" or not swapped]
+    variants = [
+        (kind, swapped)
+        for kind in KINDS
+        for swapped in (False, True)
+        if kind != "float" or not swapped
+    ]
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         peaks = pool.starmap(peak_megabytes, variants, chunksize=1)
     times = medians({variant: training_step(*variant) for variant in variants})
     print("| model | ms a step | peak resident MiB |\n|---|--:|--:|")
     for (kind, swapped), peak in zip(variants, peaks, strict=True):
-        print(f"| {kind}{', swapped' * swapped} | {times[kind, swapped] / 1000:,.0f} | {peak:,.0f} |")
+        print(
+            f"| {kind}{', swapped' * swapped} | {times[kind, swapped] / 1000:,.0f} | {peak:,.0f} |"
+        )

@@ -23,21 +23,42 @@ def run(*command, **options):
 
 def unpack_python():
     (lists := ROOT / "lists" / "partial").mkdir(parents=True, exist_ok=True)
-    settings = ("APT::Architecture=arm64", "APT::Architectures=arm64", f"Dir::State::Lists={lists.parent}", f"Dir::Cache={ROOT}")
+    settings = (
+        "APT::Architecture=arm64",
+        "APT::Architectures=arm64",
+        f"Dir::State::Lists={lists.parent}",
+        f"Dir::Cache={ROOT}",
+    )
     apt = ["apt-get", "-qq", *(f"-o{setting}" for setting in settings)]
     run(*apt, "update")
     run(*apt, "download", *DEBIAN.split(), cwd=ROOT)
     for package in ROOT.glob("*.deb"):
         run("dpkg", "--extract", package, ROOT)
-    platforms = [f"--platform=manylinux{tag}_aarch64" for tag in ("2014", "_2_27", "_2_28", "_2_34")]
-    wheels = ["--python-version=3.11", "--only-binary=:all:", *platforms, "numpy", "llvmlite", "ml_dtypes"]
+    platforms = [
+        f"--platform=manylinux{tag}_aarch64" for tag in ("2014", "_2_27", "_2_28", "_2_34")
+    ]
+    wheels = [
+        "--python-version=3.11",
+        "--only-binary=:all:",
+        *platforms,
+        "numpy",
+        "llvmlite",
+        "ml_dtypes",
+    ]
     run(sys.executable, "-m", "pip", "install", "--quiet", f"--target={ROOT / 'site'}", *wheels)
 
 
 if not (ROOT / "site").exists():
     unpack_python()
-paths = {"PYTHONPATH": f"src:.:{ROOT / 'site'}", "PYTHONHOME": str(ROOT / "usr"), "OPENBLAS_CORETYPE": "ARMV8"}
+paths = {
+    "PYTHONPATH": f"src:.:{ROOT / 'site'}",
+    "PYTHONHOME": str(ROOT / "usr"),
+    "OPENBLAS_CORETYPE": "ARMV8",
+}
 qemu = ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", ROOT, ROOT / "usr/bin/python3.11"]
-arm, here = run(*qemu, *CHECKS, env=os.environ | paths).split(), run(sys.executable, *CHECKS).split()
+arm, here = (
+    run(*qemu, *CHECKS, env=os.environ | paths).split(),
+    run(sys.executable, *CHECKS).split(),
+)
 print(*arm, "and", *here)
 sys.exit(arm != ["NEON", here[1]])

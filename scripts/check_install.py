@@ -31,7 +31,12 @@ def check(python, *requirements):
         programs = Path(folder) / ("Scripts" if os.name == "nt" else "bin")
         subprocess.run([python, "-m", "venv", folder], check=True)
         subprocess.run([programs / "pip", "install", "--quiet", *requirements], check=True)
-        bare = {"cwd": folder, "env": os.environ | {"PATH": ""}, "check": True, "stdout": subprocess.DEVNULL}
+        bare = {
+            "cwd": folder,
+            "env": os.environ | {"PATH": ""},
+            "check": True,
+            "stdout": subprocess.DEVNULL,
+        }
         subprocess.run([programs / "python", "-c", MAKE], **bare)
         for command in COMMANDS:
             subprocess.run([programs / "samebits", *command.split()], **bare)
@@ -42,7 +47,10 @@ def check(python, *requirements):
 
 
 with tempfile.TemporaryDirectory() as wheels:
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", wheels, ROOT], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", wheels, ROOT],
+        check=True,
+    )
     (wheel,) = Path(wheels).iterdir()
     for python in sys.argv[1:]:
         check(python, wheel)

@@ -20,11 +20,21 @@ from tests.runtimes.pytorch import QUANTIZED, decomposed, to_numpy
 from tests.support.bits import differing
 
 CHUNK = 1 << 20
-GRIDS = [sb.Affine(0.1, 3, "int8"), sb.Affine(2 / 255, 129, "uint8"), sb.Affine(7.3e-6, -77, "int8")]
-RANGES = [sb.Range(-10.0, 10.0, "uint8"), sb.Range(-0.37, 1.9, "uint8"), sb.Range(-2e-33, 3e-33, "uint8")]
+GRIDS = [
+    sb.Affine(0.1, 3, "int8"),
+    sb.Affine(2 / 255, 129, "uint8"),
+    sb.Affine(7.3e-6, -77, "int8"),
+]
+RANGES = [
+    sb.Range(-10.0, 10.0, "uint8"),
+    sb.Range(-0.37, 1.9, "uint8"),
+    sb.Range(-2e-33, 3e-33, "uint8"),
+]
 KINDS = ("NaN", "past int32", "undocumented")
 # The kinds of input for which a runtime's result is an accident, and ours follows our rule.
-DEPARTS = dict.fromkeys(["pytorch-2.13", "pytorch-decomposed", "executorch", *litert.RESOLVERS], KINDS[:2])
+DEPARTS = dict.fromkeys(
+    ["pytorch-2.13", "pytorch-decomposed", "executorch", *litert.RESOLVERS], KINDS[:2]
+)
 
 
 def in_torch(function, *arguments):
@@ -36,7 +46,12 @@ def runtime_operators(dialect, grid, like):
     span, name = grid.dtype, str(grid.dtype)
     if dialect.startswith("tensorflow-qdq"):
         mode = "HALF_UP" if dialect.endswith("up") else "HALF_TO_EVEN"
-        settings = {"input_min": grid.min, "input_max": grid.max, "range_given": True, "round_mode": mode}
+        settings = {
+            "input_min": grid.min,
+            "input_max": grid.max,
+            "range_given": True,
+            "round_mode": mode,
+        }
         return None, partial(tf.quantization.quantize_and_dequantize_v2, **settings)
     if dialect.startswith("tensorflow"):
         operator = f"fake_quant_with_min_max_{'vars' if dialect.endswith('vars') else 'args'}"
@@ -47,14 +62,27 @@ def runtime_operators(dialect, grid, like):
     if dialect == "pytorch-2.13":
         return in_torch(torch.quantize_per_tensor, *values, QUANTIZED[name]), None
     if dialect.startswith("onnxruntime"):
-        arguments = (like, np.float32(grid.scale), grid.zero_point, name, 23 if "23" in dialect else 21)
+        arguments = (
+            like,
+            np.float32(grid.scale),
+            grid.zero_point,
+            name,
+            23 if "23" in dialect else 21,
+        )
         return onnxruntime.quantizer(*arguments), onnxruntime.fake_quantizer(*arguments)
     if dialect == "pytorch-decomposed":
         arguments = (*values, span.min, span.max, getattr(torch, name))
-        quantize, back = (in_torch(f, *arguments) for f in (decomposed.quantize_per_tensor, decomposed.dequantize_per_tensor))
+        quantize, back = (
+            in_torch(f, *arguments)
+            for f in (decomposed.quantize_per_tensor, decomposed.dequantize_per_tensor)
+        )
     elif dialect == "executorch":
-        quantize = partial(executorch.quantize, scale=grid.scale, zero_point=grid.zero_point, codes=span)
-        back = partial(executorch.dequantize, scale=grid.scale, zero_point=grid.zero_point, dtype="f4")
+        quantize = partial(
+            executorch.quantize, scale=grid.scale, zero_point=grid.zero_point, codes=span
+        )
+        back = partial(
+            executorch.dequantize, scale=grid.scale, zero_point=grid.zero_point, dtype="f4"
+        )
     else:
         floats, codes = litert.Tensor(like), litert.Tensor(like.astype(name), *values)
         quantize = litert.operator(dialect, "QUANTIZE", floats, codes)
@@ -78,7 +106,9 @@ def sweep(dialect, chunks):
                 results["fake-quantize"] = (sb.fake_quantize(x, grid, dialect), expected)
             for op, (got, expected) in results.items():
                 counts[op, "inputs"] += x.size
-                counts.update({(op, kind): n for kind, n in classify(x, got, expected, grid).items()})
+                counts.update(
+                    {(op, kind): n for kind, n in classify(x, got, expected, grid).items()}
+                )
     return counts
 
 

@@ -20,7 +20,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def check_command(command, shown):
     """Every line shown is printed, apart from its spacing. A line of dots stands for others."""
     program = [sys.executable, "-m", *shlex.split(command)]
-    done = subprocess.run(program, capture_output=True, text=True, env=os.environ | {"COLUMNS": "200"})
+    done = subprocess.run(
+        program, capture_output=True, text=True, env=os.environ | {"COLUMNS": "200"}
+    )
     assert done.returncode == 0, done.stderr
     printed = " ".join(done.stdout.split())
     for line in shown.splitlines():

@@ -2,15 +2,17 @@
 
 import operator
 from collections.abc import Hashable
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, wraps
+from typing import Any, cast
 
 import numpy as np
 
-from samebits.arrays.libraries import framework_of, torch_is_compiling
 from samebits.arrays.numpy import as_array
 from samebits.formula.types import INTEGERS, Int, is_real
+from samebits.libraries import F, framework_of, torch_is_compiling
 from samebits.operations.operation import PARAMETER_NAMES, Form
+
+_CONSTANTS = {bool, float, int, str, type(None)}
 
 
 def operand_argument(value: Any, name: str, *, real: bool) -> Any:
@@ -37,21 +39,34 @@ def index_argument(value: Any, name: str) -> int | None:
         raise TypeError(f"{name} must be an integer, not {value!r}.") from None
 
 
+def remembered(function: F) -> F:
+    """Caches a function of numbers and names. Arrays, which may change, go straight through."""
+    cached = lru_cache(maxsize=1024, typed=True)(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        if torch_is_compiling() or not _CONSTANTS.issuperset(map(type, arguments)):
+            return function(*arguments)
+        return cached(*arguments)
+
+    return cast(F, call)
+
+
+@remembered
 def code_range(low: int, high: int, name: str) -> Int:
-    """`Int(low, high)`, remembered, with errors that name the caller's arguments."""
+    """`Int(low, high)`, with errors that name the caller's arguments."""
     try:
-        return Int(low, high) if torch_is_compiling() else _remembered_codes(low, high)
+        return Int(low, high)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name}: {str(error).removeprefix('Int: ')}") from None
-
-
-_remembered_codes = lru_cache(maxsize=256, typed=True)(Int)
 
 
 def signature_of(first: Any, second: Any) -> Hashable:
     """See `Form.signature`."""
     if type(first) is float and type(second) in (int, float):
         return False, type(second) is int
+    if type(first) is type(second) is np.ndarray and not torch_is_compiling():
+        return first.dtype, first.shape, first.strides, second.dtype, second.shape, second.strides
     parts: list[Hashable] = []
     for operand in (first, second):
         if type(operand) in (int, float):

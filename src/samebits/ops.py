@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from samebits.arrays.dispatch import execute
-from samebits.arrays.libraries import framework_of
 from samebits.dialects.registry import REGISTRY, find
 from samebits.formula import AffineGrid
 from samebits.formula.types import float_type
+from samebits.libraries import framework_of
 from samebits.operations.graphs import LEARNABLE
 from samebits.operations.operation import Operation
 from samebits.params import Affine, Dynamic, Params, Quantized, Range

@@ -1,6 +1,5 @@
 """The grids that users pass: `Affine`, `Range` and `Dynamic`."""
 
-import sys
 from collections.abc import Hashable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -14,12 +13,13 @@ from samebits.arguments import (
     operand_argument,
     signature_of,
 )
-from samebits.arrays.libraries import framework_of, torch_is_compiling
 from samebits.formula.types import Int
+from samebits.libraries import framework_of
 from samebits.operations.operation import PARAMETER_NAMES, Form
 
 # The open interval of numbers that are finite and positive once they are rounded to float32.
 _NO_SCALE, _INFINITE_SCALE = 2.0**-150, 2.0**128 - 2.0**103
+_new = tuple.__new__
 
 
 class Params:
@@ -30,17 +30,12 @@ class Params:
     _form: Form
     _operands: tuple[Any, ...]
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        if "jax" in sys.modules and not torch_is_compiling() and pytrees.waiting:
-            pytrees.register_if_possible()
-        return object.__new__(cls)
-
     @classmethod
     def _unchecked(cls, like: Form, *operands: Any) -> Self:
         """A grid of values that a kernel measured or a framework is tracing."""
         params = object.__new__(cls)
         params._operands = operands
-        params._form = Form(cls._kind, *like[1:6], False, signature_of(*operands))
+        params._form = _new(Form, (cls._kind, *like[1:6], False, signature_of(*operands)))
         return params
 
     @property
@@ -114,6 +109,7 @@ class Affine(Params):
         if type(zero_point) is not int or abs(zero_point) >= 2**63:
             zero_point = operand_argument(zero_point, "Affine: zero_point", real=False)
         self._operands = (scale, zero_point)
+        pytrees.register_if_possible()
         self._form = form = form_of(
             "affine", dtype, axis, block_size, False, signature_of(scale, zero_point)
         )
@@ -157,6 +153,7 @@ class Range(Params):
         low = min if type(min) is float else operand_argument(min, "Range: min", real=True)
         high = max if type(max) is float else operand_argument(max, "Range: max", real=True)
         self._operands = (low, high)
+        pytrees.register_if_possible()
         self._form = form = form_of(
             "range", dtype, axis, block_size, False, signature_of(low, high)
         )
@@ -199,6 +196,7 @@ class Dynamic(Params):
         symmetric: bool = False,
     ) -> None:
         self._operands = ()
+        pytrees.register_if_possible()
         self._form = form_of("dynamic", dtype, axis, block_size, symmetric, ())
 
     @property

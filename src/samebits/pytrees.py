@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from samebits.libraries import torch_is_compiling
+
 # The classes that are still to be registered.
 waiting: list[Any] = []
 
@@ -25,6 +27,8 @@ class _Static:
 
 
 def register_if_possible() -> None:
+    if "jax" not in sys.modules or torch_is_compiling() or not waiting:
+        return
     tree_util = sys.modules.get("jax.tree_util")
     while waiting and hasattr(tree_util, "register_pytree_node"):
         kind = waiting.pop()

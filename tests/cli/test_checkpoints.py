@@ -295,7 +295,8 @@ def test_memory_does_not_grow_with_the_file(cli, run_python):
             os.chdir({str(Path.cwd())!r})
             for line in ({" ".join(QUANTIZE)!r}, "dequantize out.safetensors back.safetensors"):
                 app(line.split(), standalone_mode=False)
-            app("compare in.safetensors --dialect mxnet --dialect litert".split(), standalone_mode=False)
+            line = "compare in.safetensors --dialect mxnet --dialect litert"
+            app(line.split(), standalone_mode=False)
             print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
         """).split()[-1]
             )

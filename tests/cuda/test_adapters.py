@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import samebits as sb
-from samebits.arrays import jax_primitive, torch_kernels, xla_ffi
+from samebits.arrays import jax_primitive, torch_gpu, torch_kernels, xla_ffi
 from samebits.targets.cuda import driver
 from samebits.torch import FakeQuantize, LearnableFakeQuantize
 from tests.cuda.simulator import simulated_driver
@@ -33,7 +33,7 @@ def torch_on_gpu():
     """No tensor says that it is on the CPU, and none can be read from the host."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(torch.Tensor, "is_cpu", False))
-        stack.enter_context(mock.patch.object(torch_kernels, "gpu_of", lambda *_: (1, STREAM)))
+        stack.enter_context(mock.patch.object(torch_gpu, "gpu_of", lambda *_: (1, STREAM)))
         for name in ("item", "__int__", "__bool__", "__float__", "tolist"):
             stack.enter_context(
                 mock.patch.object(torch.Tensor, name, side_effect=AssertionError("would wait"))

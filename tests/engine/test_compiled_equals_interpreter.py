@@ -10,7 +10,7 @@ import samebits as sb
 from samebits.arrays.dispatch import execute
 from samebits.operations.differentiation import pass_back, with_mask
 from samebits.operations.operation import Operation
-from tests.support import calls
+from tests.support import calls, inputs
 from tests.support.bits import assert_same_bits, assert_same_results
 from tests.support.interpreter import assert_equals_interpreter, interpreted
 
@@ -173,3 +173,31 @@ def test_sums_are_as_accurate_as_float32_allows(shape, axis, block_size):
     else:
         expected = np.float64(dy).sum(tuple(a for a in range(dy.ndim) if a != axis))
     assert_same_bits(got, np.float32(expected))
+
+
+@pytest.mark.parametrize("dialect", ["onnxruntime", "litert"])
+def test_dividing_without_a_division(dialect):
+    """Scales of every 61st mantissa and of all magnitudes, each on and beside some ties."""
+    bits = np.arange(0, 1 << 23, 61, dtype=np.uint32)
+    for exponents in (100 + bits % 50, 1 + bits // 34000):
+        scales = (bits | exponents << 23).view(np.float32)
+        steps = np.random.default_rng(0).integers(-128, 128, (len(scales), 4)) + np.float32(0.5)
+        x = inputs.neighbours(np.float32(steps * scales[:, None]).T).T.copy()
+        assert_equals_interpreter(sb.quantize, x, sb.Affine(scales, 1, axis=0), dialect)
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(["litert", "litert-optimized", "litert-xnnpack"]),
+    st.sampled_from(["int8", "uint8"]),
+    st.data(),
+)
+def test_the_shortcut_for_fixed_point_adds(dialect, dtype, data):
+    span, scales = sb.Int.of(dtype), st.floats(1e-5, 10) | st.integers(1, 20).map(lambda n: n / 100)
+    grids = [
+        sb.Affine(data.draw(scales), data.draw(st.integers(span.min, span.max)), dtype)
+        for _ in range(3)
+    ]
+    assert_equals_interpreter(
+        sb.add, *zip(inputs.code_pairs(dtype), grids, strict=False), grids[2], dialect
+    )

@@ -26,7 +26,7 @@ def as_json(report):
 def test_compare_groups_the_dialects_that_agree():
     report = sb.compare(X, GRID)
     results = {name: sb.quantize(X, GRID, name).codes for name in calls.DIALECTS}
-    assert sorted(sum(report.groups, [])) == sorted(calls.DIALECTS)
+    assert sorted(name for group in report.groups for name in group) == sorted(calls.DIALECTS)
     assert len(report.groups) == len({codes.tobytes() for codes in results.values()})
     for group in as_json(report)["groups"]:
         codes = results[group["dialects"][0]]

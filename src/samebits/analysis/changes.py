@@ -18,7 +18,7 @@ from samebits.formula import (
     trunc,
     where,
 )
-from samebits.formula.graph import Graph, substitute
+from samebits.formula.graph import Graph, substitute, without_shortcuts
 from samebits.formula.types import Type, bfloat16
 from samebits.formula.value import Level, node
 
@@ -49,6 +49,7 @@ _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
 
 def single_changes(graph: Graph) -> Iterator[Change]:
     """Each applies at one step on the elements. None of them leaves the graph as it was."""
+    graph = without_shortcuts(graph)
     steps = [step for step in graph.steps if step.level == Level.ELEMENT]
     for kind, description, rewrite in _rewrites():
         for step in steps:

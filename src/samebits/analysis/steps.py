@@ -105,7 +105,9 @@ class _Walk:
         name = None
         while value.args:
             name = name or self.names.get(value)
-            if value.op in ("where", "branch"):
+            if value.op == "shortcut":
+                value = value.args[2]
+            elif value.op in ("where", "branch"):
                 value = value.args[1 if self.known[value.args[0]] else 2]
             elif value.op in ("min", "max", "flush", *_CONVERSIONS) and self.keeps(value):
                 value = self.main_operand(value)

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samebits.arrays import numpy as numpy_adapter
-from samebits.arrays.libraries import framework_of
 from samebits.dialects.registry import REGISTRY, find
 from samebits.formula import FLOATS
 from samebits.formula.graph import Graph
 from samebits.formula.types import bfloat16
+from samebits.libraries import framework_of
 from samebits.operations.binding import bind
 from samebits.operations.operation import Operation
 from samebits.ops import calibrate

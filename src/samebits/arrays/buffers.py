@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from samebits.targets.problem import Spec
+from samebits.formula.types import Type
+from samebits.targets.problem import Shape, Spec
 
 POOLED_FROM_BYTES = 1 << 15
 POOL_BYTES = 1 << 29
@@ -28,9 +29,11 @@ _changing = threading.Lock()
 
 def allocator(spec: Spec) -> Callable[[], NDArray[Any]]:
     if spec.nbytes < POOLED_FROM_BYTES:
+        if spec == Spec.dense(spec.type, spec.shape):
+            return partial(np.empty, spec.shape, spec.type)
         return partial(_new_array, spec.shape, spec.type, None, 0, spec.strides)
     granule = 1 << (spec.nbytes.bit_length() - 4)
-    return partial(_pooled, spec, -(-spec.nbytes // granule) * granule)
+    return partial(_pooled, *spec, -(-spec.nbytes // granule) * granule)
 
 
 def release_memory() -> None:
@@ -50,9 +53,9 @@ def _unused(entries: tuple[_Entry, ...], references: int) -> _Entry | None:
 _IDLE = next(count for count in range(9) if _unused(((np.empty(1, np.uint8), 0),), count))
 
 
-def _pooled(spec: Spec, size: int) -> NDArray[Any]:
+def _pooled(type: Type, shape: Shape, strides: Shape | None, size: int) -> NDArray[Any]:
     buffer, offset = _unused(_pool.get(size, ()), _IDLE) or _fresh(size)
-    return np.ndarray(spec.shape, spec.type, buffer, offset, spec.strides)
+    return np.ndarray(shape, type, buffer, offset, strides)
 
 
 def _fresh(size: int) -> _Entry:

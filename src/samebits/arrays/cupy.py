@@ -7,9 +7,9 @@ import cupy
 import numpy as np
 
 from samebits.arrays.device import device_call, travels_by_value, uploaded, value_bits, value_spec
-from samebits.arrays.libraries import describe
 from samebits.arrays.numpy import spec_of
 from samebits.arrays.overlap import clashes
+from samebits.libraries import describe
 from samebits.operations.operation import Operation
 from samebits.targets.cuda import driver
 from samebits.targets.problem import Spec

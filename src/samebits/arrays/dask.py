@@ -50,7 +50,8 @@ def execute(
         results = _of_parameters_alone(operation, operands, problem)
     if graph.outputs[0].level != Level.ELEMENT:
         return results
-    return [_map(operation, operands, chunks), *results]
+    shaped = (r.reshape(spec.shape) for r, spec in zip(results, problem.results[1:], strict=True))
+    return [_map(operation, operands, chunks), *shaped]
 
 
 def _problem(operation: Operation, operands: Sequence[Any]) -> Problem:

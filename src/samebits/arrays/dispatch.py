@@ -1,13 +1,15 @@
 """Sends an operation to the adapter of its arrays' library."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 from numpy import ndarray
 
+from samebits import arrays
 from samebits.arrays import numpy as numpy_adapter
-from samebits.arrays.host import REMEMBERED_CALLS, HostCall
-from samebits.arrays.libraries import framework_of
+from samebits.arrays.host import HostCall, remember
+from samebits.libraries import constant_when_traced, framework_of
 from samebits.operations.operation import Operation
 
 # Calls on plain NumPy arrays with checked parameters, which need no second look.
@@ -15,7 +17,7 @@ _seen: dict[tuple[Any, ...], HostCall] = {}
 
 
 def execute(
-    operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
+    operation: Operation, tensors: tuple[Any, ...], parameters: tuple[Any, ...], out: Any = None
 ) -> list[Any]:
     """Every result of the operation. `out` takes the first."""
     first, last = tensors[0], tensors[-1]
@@ -25,7 +27,7 @@ def execute(
             key += (last.dtype, last.shape, last.strides)
         call = _seen.get(key) or _first_sight(key, operation, tensors, parameters)
         if call:
-            return numpy_adapter.run(call, (*tensors, *parameters))
+            return call.run(tensors + parameters)
     framework = (
         framework_of(type(first)) or framework_of(type(last)) or _tracing_framework(parameters)
     )
@@ -38,10 +40,7 @@ def _first_sight(
     held = any(form.signature is None for form in operation.forms)
     if held or not all(tensor.dtype.isnative for tensor in tensors):
         return None
-    if len(_seen) >= REMEMBERED_CALLS:
-        _seen.clear()
-    call = _seen[key] = numpy_adapter.prepare(operation, tensors, parameters)
-    return call
+    return remember(_seen, key, numpy_adapter.prepare(operation, tensors, parameters))
 
 
 def _tracing_framework(parameters: Sequence[Any]) -> str | None:
@@ -51,25 +50,11 @@ def _tracing_framework(parameters: Sequence[Any]) -> str | None:
 
 
 def _adapter(framework: str | None) -> Any:
-    """Import statements, because `torch.compile` cannot trace `importlib`."""
-    if framework == "torch":
-        import samebits.arrays.torch
+    _import(framework or "numpy")
+    return getattr(arrays, framework or "numpy")
 
-        return samebits.arrays.torch
-    if framework == "jax":
-        import samebits.arrays.jax
 
-        return samebits.arrays.jax
-    if framework == "tensorflow":
-        import samebits.arrays.tensorflow
-
-        return samebits.arrays.tensorflow
-    if framework == "cupy":
-        import samebits.arrays.cupy
-
-        return samebits.arrays.cupy
-    if framework == "dask":
-        import samebits.arrays.dask
-
-        return samebits.arrays.dask
-    return numpy_adapter
+@constant_when_traced
+def _import(name: str) -> None:
+    if not hasattr(arrays, name):
+        import_module(f"samebits.arrays.{name}")

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samebits.arrays.host import NUMBER_SPECS, HostCall, host_call
-from samebits.arrays.libraries import describe
 from samebits.arrays.overlap import clashes
+from samebits.libraries import describe
 from samebits.operations.operation import Operation
 from samebits.targets.problem import Spec
 
@@ -19,7 +19,7 @@ def execute(
     operands = [host_operand(operation, *item) for item in enumerate((*tensors, *parameters))]
     arrays, parameters = operands[: len(tensors)], operands[len(tensors) :]
     if out is None:
-        return run(prepare(operation, arrays, parameters), (*arrays, *parameters))
+        return prepare(operation, arrays, parameters).run(operands)
 
     if not isinstance(out, np.ndarray):
         raise TypeError(f"{operation.call}: out must be a NumPy array, not {type(out).__name__}.")
@@ -32,7 +32,7 @@ def execute(
         return [out, *results[1:]]
     arrays = [array.copy("K") if _clashes(array, out) else array for array in arrays]
     call = prepare(operation, arrays, parameters, out)
-    return [out, *run(call, (*arrays, *parameters, out))]
+    return [out, *call.run((*arrays, *parameters, out))]
 
 
 def prepare(
@@ -40,13 +40,6 @@ def prepare(
 ) -> HostCall:
     specs = tuple([spec_of(operand) for operand in (*arrays, *parameters)])
     return host_call(operation, specs, None if out is None else spec_of(out))
-
-
-def run(call: HostCall, operands: Sequence[Any]) -> list[Any]:
-    results = [allocate() for allocate in call.allocators]
-    if failed := call.launch(call.address, 0, *operands, *results):
-        call.fail(failed)
-    return results
 
 
 def spec_of(operand: Any) -> Spec:

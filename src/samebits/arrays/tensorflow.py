@@ -9,7 +9,7 @@ from tensorflow.python.eager.record import could_possibly_record
 
 from samebits.arrays import numpy as numpy_adapter
 from samebits.arrays.buffers import POOLED_FROM_BYTES
-from samebits.arrays.libraries import framework_of
+from samebits.libraries import framework_of
 from samebits.operations.binding import outline
 from samebits.operations.differentiation import passes
 from samebits.operations.operation import Operation
@@ -73,7 +73,7 @@ def _tensors_among(operands: Sequence[Any]) -> tuple[list[Any], Any]:
 def _run_now(operation: Operation, operands: Sequence[Any]) -> list[Any]:
     arrays = [_view(operation, o) if isinstance(o, tf.Tensor) else o for o in operands]
     call = numpy_adapter.prepare(operation, arrays, ())
-    return [_tensor(result) for result in numpy_adapter.run(call, arrays)]
+    return [_tensor(result) for result in call.run(arrays)]
 
 
 def _view(operation: Operation, tensor: Any) -> Any:

@@ -8,17 +8,44 @@ import torch
 from torch import Tensor
 
 from samebits.arrays import torch_autograd, torch_kernels, torch_onnx
-from samebits.arrays.libraries import constant_when_traced, describe
+from samebits.arrays.host import remember
 from samebits.arrays.numpy import host_operand
+from samebits.arrays.torch_kernels import TensorCall, describe_plain
+from samebits.arrays.torch_tensors import apart_from
+from samebits.libraries import constant_when_traced, describe
 from samebits.operations.operation import Operation
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 # `Function.apply` only adds checks for torch.func, whose transforms never reach it from here.
 _apply_eager: Any = super(torch.autograd.Function, torch_autograd.Eager).apply
+_seen: dict[Any, tuple[TensorCall, bool]] = {}
 
 
 def execute(
     operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
+) -> list[Any]:
+    if out is None and not is_tracing():
+        operands = (*tensors, *parameters)
+        key, words = describe_plain(operation, operands)
+        if key is not None:
+            key = (key, torch.is_grad_enabled())
+            call, records = _seen.get(key) or remember(_seen, key, _choose(operation, operands))
+            if records:
+                return [_apply_eager((call.operation, call, words), *operands)]
+            return call.run(tensors[0], words)
+    return _execute_any(operation, tensors, parameters, out)
+
+
+def _choose(operation: Operation, operands: Sequence[Any]) -> tuple[TensorCall, bool]:
+    """The call, and whether autograd records it."""
+    wanted = torch.is_grad_enabled() and any(getattr(o, "requires_grad", False) for o in operands)
+    if wanted and operation.name == "fake_quantize":
+        return TensorCall(torch_autograd.forward_operation(operation, operands[1:]), operands), True
+    return TensorCall(operation, operands), False
+
+
+def _execute_any(
+    operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any
 ) -> list[Any]:
     operands = [*tensors, *parameters]
     traced, needs_gradient = is_tracing(), False
@@ -40,7 +67,7 @@ def execute(
         operation = torch_autograd.forward_operation(operation, parameters)
         if traced:
             return torch_autograd.run_traced(operation, operands)[:1]
-        return [_apply_eager(operation, *operands)]
+        return [_apply_eager((operation, None, ()), *operands)]
     if not traced:
         return torch_kernels.run(operation, operands)
     if operation.name != "fake_quantize":
@@ -82,9 +109,7 @@ def _into(
         raise ValueError(
             f"{call}: out is an inference tensor, so only inference mode may write it."
         )
-    results = torch_kernels.run(
-        operation, [torch_kernels.apart_from(out, o) for o in operands], out
-    )
+    results = torch_kernels.run(operation, [apart_from(out, o) for o in operands], out)
     # Autograd learns from the version that a tensor which it saved has changed.
     torch.autograd.graph.increment_version(out)
     return results

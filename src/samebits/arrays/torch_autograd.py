@@ -39,7 +39,7 @@ def _save(
 ) -> None:
     ctx.operation = operation
     if operation.name == "fake_quantize_with_mask":
-        ctx.contiguous, ctx.strides = results[0].is_contiguous(), results[0].stride()
+        ctx.strides = None if results[0].is_contiguous() else results[0].stride()
         ctx.save_for_backward(results[1])
     else:
         ctx.constants = [None if isinstance(operand, Tensor) else operand for operand in operands]
@@ -50,7 +50,7 @@ def _gradients(ctx: Any, dy: Tensor, run: Run) -> list[Tensor]:
     """Those of the leading operands: x, and perhaps the grid's two parameters."""
     if ctx.operation.name == "fake_quantize_with_mask":
         operation, (mask,) = _pass_back(ctx.operation), ctx.saved_tensors
-        if ctx.contiguous:
+        if ctx.strides is None:
             return run(operation, (dy, mask))
         # The mask's bits are in the order of x's memory, and `pass_back` goes in that of the axes.
         order = memory_order(dy.shape, ctx.strides)
@@ -75,8 +75,9 @@ class Eager(torch.autograd.Function):
     """A third of the cost of a custom operator."""
 
     @staticmethod
-    def forward(ctx: Any, operation: Operation, *operands: Any) -> Tensor:
-        results = torch_kernels.run(operation, operands)
+    def forward(ctx: Any, request: tuple[Operation, Any, Sequence[Any]], *operands: Any) -> Tensor:
+        operation, call, words = request
+        results = call.run(operands[0], words) if call else torch_kernels.run(operation, operands)
         ctx.count = len(operands)
         _save(ctx, operation, operands, results)
         return results[0]

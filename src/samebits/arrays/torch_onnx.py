@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.arrays.torch_kernels import torch_type
+from samebits.arrays.torch_tensors import torch_type
 from samebits.operations.operation import Operation
 
 

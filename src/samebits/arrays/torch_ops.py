@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.types import Number
 
 from samebits.arrays import torch_kernels
-from samebits.arrays.libraries import constant_when_traced
+from samebits.arrays.torch_tensors import allocator, specs_of
+from samebits.libraries import constant_when_traced
 from samebits.operations.binding import bind
 from samebits.operations.operation import Operation
 
@@ -72,5 +73,5 @@ def run(description: str, tensors: list[Tensor], numbers: list[Number]) -> list[
 def _results_like(description: str, tensors: list[Tensor], numbers: list[Number]) -> list[Tensor]:
     plain = [0.0 if isinstance(number, float | torch.SymFloat) else 0 for number in numbers]
     operation, operands = joined(description, tensors, plain)
-    problem = bind(operation, *torch_kernels.specs_of(operation, operands)).problem
-    return [torch_kernels.allocator(spec, tensors[0].device)() for spec in problem.results]
+    problem = bind(operation, *specs_of(operation, operands)).problem
+    return [allocator(spec, tensors[0].device)() for spec in problem.results]

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from samebits.arguments import code_range
+from samebits.arguments import code_range, remembered
 from samebits.arrays.dispatch import execute
+from samebits.dialects.registry import find
 from samebits.formula import Int
 from samebits.formula.types import type_name
 from samebits.operations.operation import Operation
@@ -32,24 +33,38 @@ def add(
     dialect: str = "executorch",
 ) -> Any:
     """The sum is clamped to the output's range and then cast, so in int8 a 200 becomes -56."""
-    for name, array in (("a", a), ("b", b)):
-        if type_name(getattr(array, "dtype", None)) not in _TYPES:
-            found = getattr(array, "dtype", type(array).__name__)
-            raise TypeError(f"add: {name} must be an array of {', '.join(_TYPES)}, not {found}.")
-    if a.dtype != b.dtype:
-        raise TypeError(f"add: a is {a.dtype} and b is {b.dtype}, but they must be alike.")
+    types = type_name(getattr(a, "dtype", type(a))), type_name(getattr(b, "dtype", type(b)))
+    operation, operands = _request(
+        *types,
+        dialect,
+        *(a_scale, a_zero_point, a_quant_min, a_quant_max),
+        *(b_scale, b_zero_point, b_quant_min, b_quant_max),
+        *(out_scale, out_zero_point, out_quant_min, out_quant_max),
+    )
     if a.shape != b.shape:
         raise ValueError(f"add: a has shape {tuple(a.shape)}, but b has shape {tuple(b.shape)}.")
-    storage = type_name(a.dtype)
-    first = _grid("a", a_scale, a_zero_point, a_quant_min, a_quant_max, storage)
-    second = _grid("b", b_scale, b_zero_point, b_quant_min, b_quant_max, storage)
-    result = _grid("out", out_scale, out_zero_point, out_quant_min, out_quant_max, storage)
-    operation = Operation("add", dialect, (first._form, second._form, result._form), storage)
-    operands = (*first._operands, *second._operands, *result._operands)
-    return execute(operation, (a, b), (*operands, int(out_quant_min), int(out_quant_max)), out)[0]
+    return execute(operation, (a, b), operands, out)[0]
 
 
-def _grid(name: str, scale: float, zero_point: int, low: int, high: int, storage: str) -> Affine:
+@remembered
+def _request(
+    a_type: str, b_type: str, dialect: str, *numbers: Any
+) -> tuple[Operation, tuple[Any, ...]]:
+    for name, own in (("a", a_type), ("b", b_type)):
+        if own not in _TYPES:
+            raise TypeError(f"add: {name} must be an array of {', '.join(_TYPES)}, not {own}.")
+    if a_type != b_type:
+        raise TypeError(f"add: a is {a_type} and b is {b_type}, but they must be alike.")
+    grids = [
+        _grid(name, a_type, *numbers[at : at + 4]) for name, at in (("a", 0), ("b", 4), ("out", 8))
+    ]
+    operands = (*(operand for grid in grids for operand in grid._operands), *map(int, numbers[-2:]))
+    return Operation(
+        "add", find(dialect).name, tuple(grid._form for grid in grids), a_type
+    ), operands
+
+
+def _grid(name: str, storage: str, scale: float, zero_point: int, low: int, high: int) -> Affine:
     codes = code_range(low, high, f"add: {name}_quant_min and {name}_quant_max")
     if codes.min < 0 or codes.max > 255:
         raise ValueError(
@@ -59,6 +74,8 @@ def _grid(name: str, scale: float, zero_point: int, low: int, high: int, storage
     # The kernel applies no range to a zero point, so any code of the tensors' type will do.
     own = Int.of(storage)
     ends = (max(own.min, -(2**31)), min(max(own.max, 255), 2**31 - 1))
+    if name == "out" and low <= zero_point <= high:
+        ends = (0, 255)
     try:
         return Affine(scale, zero_point, code_range(*ends, name))
     except (TypeError, ValueError) as error:

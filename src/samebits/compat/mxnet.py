@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from samebits.arguments import remembered
 from samebits.arrays.dispatch import execute
 from samebits.dialects.registry import find
 from samebits.formula.types import type_name
@@ -24,14 +25,18 @@ def quantize_asym(
 
     The range is the data's own unless both ends are given. Scale and shift have shape (1,).
     """
-    find(dialect)
-    params: Range | Dynamic | None = _FIXED.get(type_name(getattr(data, "dtype", None)))
-    if params is None and min_calib_range is not None and max_calib_range is not None:
+    kind = type_name(getattr(data, "dtype", None))
+    operation, operands = _request(kind, min_calib_range, max_calib_range, dialect)
+    codes, scale, shift = execute(operation, (data,), operands)
+    return codes, scale, shift
+
+
+@remembered
+def _request(kind: str, low: Any, high: Any, dialect: str) -> tuple[Operation, tuple[Any, ...]]:
+    params: Range | Dynamic = _FIXED.get(kind, _MEASURED)
+    if kind not in _FIXED and low is not None and high is not None:
         try:
-            params = Range(min_calib_range, max_calib_range, "uint8")
+            params = Range(low, high, "uint8")
         except (TypeError, ValueError) as error:
             raise type(error)(f"quantize_asym: min_calib_range, max_calib_range: {error}") from None
-    params = params or _MEASURED
-    operation = Operation("quantize_asym", dialect, (params._form,))
-    codes, scale, shift = execute(operation, (data,), params._operands)
-    return codes, scale[None], shift[None]
+    return Operation("quantize_asym", find(dialect).name, (params._form,)), params._operands

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from samebits.arguments import code_range, index_argument
+from samebits.arguments import code_range, index_argument, remembered
 from samebits.formula import Int
 from samebits.ops import fake_quantize, fake_quantize_grad, straight_through
 from samebits.params import Dynamic, Range
@@ -138,6 +138,7 @@ def quantize_and_dequantize_v4_grad(
     return fake_quantize_grad(gradients, input, params, dialect, learnable=True)
 
 
+@remembered
 def _args_range(low: float, high: float, num_bits: int, narrow_range: bool) -> Range:
     params = Range(low, high, _codes(num_bits, narrow_range))
     if not low < high:
@@ -145,6 +146,7 @@ def _args_range(low: float, high: float, num_bits: int, narrow_range: bool) -> R
     return params
 
 
+@remembered
 def _codes(num_bits: int, narrow_range: bool) -> Int:
     _check_bits(num_bits, 2, 16)
     return code_range(1 if narrow_range else 0, (1 << num_bits) - 1, "num_bits")

@@ -21,7 +21,11 @@ from samebits.formula import (
     saturate,
     where,
 )
+from samebits.formula.graph import steps_to, substitute
 from samebits.formula.types import I32, I64, U64, Type
+from samebits.formula.value import Level
+
+ORDINARY_STEP = 2.0**-60
 
 
 def exact_float(codes: Int) -> Type:
@@ -71,6 +75,15 @@ def as_zero_point(code: Value, codes: Int) -> Value:
 
 def is_usable_scale(scale: Value) -> Value:
     return (scale > 0) & is_finite(scale)
+
+
+def unflushed(value: Value) -> Value:
+    """Without flushing any element, which changes no code of a step above ORDINARY_STEP."""
+    while flushes := {
+        s: s.args[0] for s in steps_to([value]) if s.op == "flush" and s.level == Level.ELEMENT
+    }:
+        (value,) = substitute([value], flushes)
+    return value
 
 
 def with_zero(low: Value, high: Value) -> tuple[Value, Value]:

@@ -27,6 +27,9 @@ class FixedPoint(NamedTuple):
     shift: Value
 
 
+Product = Callable[[Value, FixedPoint, Value], Value]
+
+
 def binary_exponent(real: Value) -> Value:
     """floor(log2 |real|) of a normal float64."""
     return ((bitcast(real, I64) >> 52) & 0x7FF) - 1023
@@ -63,19 +66,25 @@ def product(x: Value, by: FixedPoint, shift: Value) -> Value:
     return shift_ties_up(i64(x) * i64(by.multiplier), 31 - minimum(i64(shift), 31))
 
 
-def rescale_single(x: Value, by: FixedPoint) -> Value:
-    return product(x, by, by.shift)
+def small_product(x: Value, by: FixedPoint, shift: Value) -> Value:
+    """The same in int32, for |x| < 2^15 and shift < 15. The multiplier is taken in halves."""
+    upper, lower = by.multiplier >> 16, by.multiplier & 0xFFFF
+    return shift_ties_up(x * upper + (x * lower >> 16), 15 - shift)
 
 
-def rescale_double(x: Value, by: FixedPoint) -> Value:
+def rescale_single(x: Value, by: FixedPoint, multiply: Product = product) -> Value:
+    return multiply(x, by, by.shift)
+
+
+def rescale_double(x: Value, by: FixedPoint, multiply: Product = product) -> Value:
     """The high half of the product is rounded, ties up; then the shift is, ties away from zero."""
-    high = product(x, by, maximum(i64(by.shift), 0))
-    return shift_ties_away(high, maximum(-i64(by.shift), 0))
+    high = multiply(x, by, maximum(by.shift, 0))
+    return shift_ties_away(high, maximum(-by.shift, 0))
 
 
-def rescale_double_up(x: Value, by: FixedPoint) -> Value:
-    high = product(x, by, maximum(i64(by.shift), 0))
-    return shift_ties_up(high, maximum(-i64(by.shift), 0))
+def rescale_double_up(x: Value, by: FixedPoint, multiply: Product = product) -> Value:
+    high = multiply(x, by, maximum(by.shift, 0))
+    return shift_ties_up(high, maximum(-by.shift, 0))
 
 
 ROUNDINGS: dict[str, Callable[[Value, FixedPoint], Value]] = {

@@ -16,22 +16,30 @@ from samebits.dialects.fixed_point import (
     rescale_double,
     rescale_double_up,
     shift_ties_away,
+    small_product,
 )
 from samebits.dialects.measuring import min_max_rule
 from samebits.formula import (
     AffineGrid,
     Grid,
     Value,
+    bitcast,
     branch,
+    clamp,
     equal,
     f32,
     f64,
+    fma,
     i32,
     i64,
     maximum,
     rint,
     round_away,
+    saturate,
+    shortcut,
 )
+from samebits.formula.primitives import ROUNDER
+from samebits.formula.types import I32, Type
 
 
 def is_8_bit(*grids: AffineGrid) -> bool:
@@ -44,9 +52,13 @@ def wide_scale(grid: AffineGrid) -> Value:
 
 
 def steps(q: Value, grid: AffineGrid) -> Value:
-    if max(q.type.itemsize, grid.codes.storage.itemsize) > 2:
-        raise TypeError("LiteRT's add and requantize take codes of up to 16 bits.")
+    check_width(q.type, grid.codes.storage)
     return i32(q) - i32(grid.zero_point)
+
+
+def check_width(*types: Type) -> None:
+    if any(type.itemsize > 2 for type in types):
+        raise TypeError("LiteRT's add and requantize take codes of up to 16 bits.")
 
 
 def quantize(x: Value, grid: AffineGrid) -> Value:
@@ -71,16 +83,24 @@ def dequantize_optimized(q: Value, grid: AffineGrid) -> Value:
     return f32(q) * scale + f32(-f64(grid.zero_point) * f64(scale) + 0)
 
 
-def requantize(q: Value, source: AffineGrid, grid: AffineGrid) -> Value:
+def requantize(
+    q: Value, source: AffineGrid, grid: AffineGrid, rescale: Callable[..., Value] = rescale_double
+) -> Value:
+    check_width(grid.codes.storage)
     ratio = quantize_multiplier(wide_scale(source) / wide_scale(grid))
-    return rescale_double(steps(q, source), ratio) + i64(grid.zero_point)
+    code = i32(saturate(rescale(steps(q, source), ratio) + i64(grid.zero_point), grid.codes))
+    if q.type.itemsize > 1 or not is_8_bit(source):
+        return code
+    small = rescale(steps(q, source), ratio, small_product) + i32(grid.zero_point)
+    return shortcut(
+        code, (ratio.shift < 15) & (ratio.shift > -31), clamp(small, grid.codes.min, grid.codes.max)
+    )
 
 
 def requantize_optimized(q: Value, source: AffineGrid, grid: AffineGrid) -> Value:
-    if not is_8_bit(source, grid):
-        return requantize(q, source, grid)
-    ratio = quantize_multiplier(wide_scale(source) / wide_scale(grid))
-    return rescale_double_up(steps(q, source), ratio) + i64(grid.zero_point)
+    return requantize(
+        q, source, grid, rescale_double_up if is_8_bit(source, grid) else rescale_double
+    )
 
 
 # (steps from the zero point, bits of headroom, ratio to the common scale) -> one term of the sum
@@ -115,6 +135,7 @@ def optimized_addend(grid: AffineGrid) -> Addend:
 def add_with(
     addend: Addend, a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid
 ) -> Value:
+    check_width(grid.codes.storage)
     narrow = is_8_bit(a_grid, b_grid, grid)
     headroom = 20 if narrow else 15
     common = 2 * maximum(wide_scale(a_grid), wide_scale(b_grid))
@@ -124,7 +145,28 @@ def add_with(
     )
     to_output = quantize_multiplier(common / (2**headroom * wide_scale(grid)))
     code = rescale_double(a_term + b_term, to_output) + i64(grid.zero_point)
-    return code if narrow else _or_by_shifting(code, a, a_grid, b, b_grid, grid)
+    if not narrow:
+        return _or_by_shifting(code, a, a_grid, b, b_grid, grid)
+    are_bytes = a.type.itemsize == b.type.itemsize == 1
+    return _away_from_ties(code, [(a, a_grid), (b, b_grid)], grid) if are_bytes else code
+
+
+def _away_from_ties(code: Value, terms: list[tuple[Value, AffineGrid]], grid: AffineGrid) -> Value:
+    """Fixed point is slow on vectors, and only near a tie can it differ from a sum in floats."""
+    ratios = [f32(own.scale) / f32(grid.scale) for _, own in terms]
+    position = f32(grid.zero_point)
+    for (_, own), ratio in zip(terms, ratios, strict=True):
+        position -= f32(own.zero_point) * ratio
+    for (q, _), ratio in zip(terms, ratios, strict=True):
+        position = fma(f32(q), ratio, position)
+    # Each of these few roundings errs by 2^-24 of at most 256 * size, and fixed point's by less.
+    size = sum(ratios, f32(1))
+    nearest = position + ROUNDER
+    clear = abs(position - (nearest - ROUNDER)) < 0.5 - size * 2**-12
+    estimate = clamp(
+        bitcast(nearest, I32) - bitcast(f32(ROUNDER), I32), grid.codes.min, grid.codes.max
+    )
+    return shortcut(i32(saturate(code, grid.codes)), clear, estimate)
 
 
 def add_optimized(

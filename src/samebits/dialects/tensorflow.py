@@ -7,7 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from samebits.dialects.common import is_usable_scale, symmetric_range, widened_until, with_zero
+from samebits.dialects.common import (
+    ORDINARY_STEP,
+    is_usable_scale,
+    symmetric_range,
+    unflushed,
+    widened_until,
+    with_zero,
+)
 from samebits.dialects.derived import masked
 from samebits.dialects.dialect import Dialect, Gradient, Verified
 from samebits.formula import (
@@ -23,6 +30,7 @@ from samebits.formula import (
     maximum,
     minimum,
     round_away,
+    shortcut,
     where,
 )
 
@@ -113,7 +121,8 @@ class FakeQuant:
 
     def fake_quantize(self, x: Value, grid: RangeGrid) -> Value:
         nudged = nudge(grid)
-        return where(nudged.empty, 0, self.steps(x, grid) * nudged.scale)
+        y = self.steps(x, grid) * nudged.scale
+        return shortcut(where(nudged.empty, 0, y), nudged.scale > ORDINARY_STEP, unflushed(y))
 
     def quantize(self, x: Value, grid: RangeGrid) -> Value:
         return self.steps(x, grid) + nudge(grid).zero_point

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samebits.dialects.common import widened_until
+from samebits.dialects.common import ORDINARY_STEP, unflushed, widened_until
 from samebits.dialects.derived import masked
 from samebits.dialects.dialect import Dialect, Gradient, Verified
 from samebits.formula import (
@@ -22,6 +22,7 @@ from samebits.formula import (
     maximum,
     minimum,
     rint,
+    shortcut,
     where,
     widen,
 )
@@ -76,7 +77,15 @@ def dequantize(q: Value, grid: RangeGrid) -> Value:
 
 
 def fake_quantize(rounding: Rounding, x: Value, grid: RangeGrid) -> Value:
-    return dequantize(quantize(rounding, x, grid), grid)
+    y = dequantize(quantize(rounding, x, grid), grid)
+    adjusted = adjust(grid)
+    # At an end that is zero, flushing decides the sign of the result.
+    spans_zero = (adjusted.min < 0) & (adjusted.max > 0) | grid.measured
+    return (
+        shortcut(y, spans_zero & (adjusted.scale < 1 / ORDINARY_STEP), unflushed(y))
+        if grid.codes.min < 0
+        else y
+    )
 
 
 def measure(low: Value, high: Value, grid: Grid) -> RangeGrid:

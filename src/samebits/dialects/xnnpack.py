@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 from samebits.dialects import litert
-from samebits.dialects.common import dequantize_in_float32
+from samebits.dialects.common import ORDINARY_STEP, dequantize_in_float32
 from samebits.dialects.fixed_point import binary_exponent, power_of_two, shift_ties_up
 from samebits.formula import (
     AffineGrid,
     Value,
-    branch,
     f32,
     f64,
     flush,
@@ -17,6 +16,8 @@ from samebits.formula import (
     minimum,
     rint,
     saturate,
+    shortcut,
+    where,
 )
 
 
@@ -26,7 +27,11 @@ def accepts(*grids: AffineGrid) -> bool:
 
 
 def quantize(x: Value, grid: AffineGrid) -> Value:
-    return litert.quantize_optimized(flush(f32(x)) if accepts(grid) else x, grid)
+    if not accepts(grid):
+        return litert.quantize_optimized(x, grid)
+    return litert.quantize_optimized(
+        shortcut(flush(f32(x)), f32(grid.scale) > ORDINARY_STEP, f32(x)), grid
+    )
 
 
 def dequantize(q: Value, grid: AffineGrid) -> Value:
@@ -59,7 +64,7 @@ def add(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: Affine
 
 
 def _either(accepted: Value, code: Value, declined: Value, grid: AffineGrid) -> Value:
-    return branch(accepted, code, i32(saturate(declined, grid.codes)))
+    return shortcut(where(accepted, code, i32(saturate(declined, grid.codes))), accepted, code)
 
 
 DIALECTS = (

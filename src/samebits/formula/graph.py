@@ -74,3 +74,10 @@ def substitute(results: Iterable[Value], changes: Mapping[Value, Value]) -> tupl
             level = value.level if fixed else None
             rebuilt[value] = node(value.op, value.type, *args, level=level, label=value.label)
     return tuple(rebuilt[result] for result in results)
+
+
+def without_shortcuts(graph: Graph) -> Graph:
+    outputs = graph.outputs
+    while changes := {step: step.args[2] for step in steps_to(outputs) if step.op == "shortcut"}:
+        outputs = substitute(outputs, changes)
+    return Graph(outputs, graph.checks)

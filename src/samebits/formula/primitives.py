@@ -8,6 +8,10 @@ import numpy as np
 from samebits.formula.types import BOOL, F16, F32, F64, FLOATS, HALVES, I32, I64, Int, Type
 from samebits.formula.value import Level, Operand, Value, alike, constant, node, step
 
+# From 2^23 to 2^24 the float32s are the integers, so adding this rounds a small number to one,
+# and leaves it in the low bits.
+ROUNDER = 1.5 * 2**23
+
 
 def cast(value: Operand, type: Type) -> Value:
     """Convert. A float becomes an integer by truncating and saturating, and NaN becomes 0.
@@ -125,6 +129,15 @@ def branch(condition: Value, a: Operand, b: Operand) -> Value:
     """As `where`, for costly alternatives: per tensor, only the chosen one is computed."""
     chosen = where(condition, a, b)
     return node("branch", chosen.type, *chosen.args)
+
+
+def shortcut(exact: Value, valid: Value, cheap: Value) -> Value:
+    """`exact`, with a promise that `cheap` has the same bits wherever `valid` holds.
+
+    Only the CPU takes it, where it holds for a whole vector. The interpreter never does, so
+    comparing the two tests the promise.
+    """
+    return node("shortcut", exact.type, *where(valid, cheap, exact).args)
 
 
 def flush(value: Value) -> Value:

@@ -53,8 +53,13 @@ def is_real(type: Type) -> bool:
     return type in FLOATS or type in INTEGERS
 
 
+_KINDS = {"i": "int", "u": "uint", "f": "float"}
+
+
 def type_name(dtype: object) -> str:
     """The name of a NumPy, PyTorch, JAX or TensorFlow type, without importing its library."""
+    if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+        return f"{_KINDS[dtype.kind]}{8 * dtype.itemsize}"  # `name` takes as long as a small call
     name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or dtype
     return str(name).removeprefix("torch.")
 

@@ -69,6 +69,8 @@ def _bind(operation: Operation, specs: tuple[Spec, ...], out: Spec | None, call:
     if axis is None and operation.name in ("fake_quantize_grad", "observe"):
         # A gradient has its parameter's shape, () or (1,), and an observer's state keeps its own.
         group_shape = max((spec.shape for spec in specs[len(tensors) :][:2]), default=())
+    if operation.name == "quantize_asym":
+        group_shape = (1,)
     graph, messages = trace(operation.without_signatures(), tuple(arguments), broadcast)
     if out is not None:
         _check_out(out, graph.outputs[0], shape)

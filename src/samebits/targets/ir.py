@@ -165,10 +165,11 @@ class Function:
         yield
         self.do(f"br label %{after}\n{after}:")
 
-    def branches(self, condition: Reg) -> Iterator[bool]:
+    def branches(self, condition: Reg, *, likely: bool = False) -> Iterator[bool]:
         """Yields True while the code for a true condition is written, then False for the rest."""
         if_true, if_false, after = self._fresh(), self._fresh(), self._fresh()
-        self.do(f"br {condition}, label %{if_true}, label %{if_false}\n{if_true}:")
+        weights = ', !prof !{!"branch_weights", i32 1000, i32 1}' if likely else ""
+        self.do(f"br {condition}, label %{if_true}, label %{if_false}{weights}\n{if_true}:")
         yield True
         self.do(f"br label %{after}\n{if_false}:")
         yield False

@@ -143,8 +143,12 @@ class Lowering:
             return self[expanded]
 
         op, type = value.op, llvm_type(value.type, self.lanes)
+        if op == "shortcut":
+            return self._branch(
+                value, self[value.args[0]].to("bitcast", f"i{self.lanes}").equals(-1)
+            )
         if op == "branch" and value.args[0] in self.scalars and self.lanes > 1:
-            return self._branch(value)
+            return self._branch(value, self.scalars[value.args[0]])
         args = [self[arg] for arg in value.args]
         if op in _INTRINSICS:
             return self.code.call(type, f"llvm.{_INTRINSICS[op]}", *args)
@@ -158,11 +162,11 @@ class Lowering:
             return args[0].choose(args[1], args[2])
         return self.binary(op, value.args[0].type, *args)
 
-    def _branch(self, value: Value) -> Reg:
-        condition, if_true, if_false = value.args
+    def _branch(self, value: Value, condition: Reg) -> Reg:
+        _, if_true, if_false = value.args
         result = Variable(self.code.literal("poison", llvm_type(value.type, self.lanes)))
         before = self.known
-        for holds in self.code.branches(self.scalars[condition]):
+        for holds in self.code.branches(condition, likely=value.op == "shortcut"):
             self.known = dict(before)
             result.set(self[if_true if holds else if_false])
         self.known = before

@@ -59,6 +59,7 @@ _STEPS: dict[str, Callable[..., Any]] = {
     "shr": lambda x, count: x >> (count & (8 * x.itemsize - 1)),
     "where": np.where,
     "branch": np.where,
+    "shortcut": lambda valid, cheap, exact: exact,
     # Every result is converted to its step's type, which is all that these do.
     "cast": lambda x: x,
     "to_integer": lambda x: x,

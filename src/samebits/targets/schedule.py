@@ -33,6 +33,7 @@ class Stage(NamedTuple):
     tiling: Tiling
     places: tuple[Place, ...]  # of the graph's inputs, then of its outputs
     first_check: int  # where this stage's checks stand among the problem's
+    revisits: bool = False  # an earlier stage read the same elements
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,9 @@ class _Planner:
             combined[reduction] = node(reduction.op, reduction.type, partial, level=Level.GROUP)
         checks = substitute(graph.checks, combined)
         self.plan(_rewritten(finished, combined), checks, known, tiling.partials)
+        done = len(self.stages)
         self.plan(_rewritten(waiting, stand_ins), (), known, layout)
+        self.stages[done:] = (stage._replace(revisits=True) for stage in self.stages[done:])
 
     def emit(
         self, results: Results, checks: tuple[Value, ...], sources: Sources, tiling: Tiling

@@ -66,7 +66,7 @@ class _Quantizer(quantization.FakeQuantizeBase):
     def _switches(self, observing: Tensor) -> tuple[Tensor | int, Tensor | int]:
         """Their positions where those are free to ask for, and otherwise the switches."""
         if not is_tracing() and observing.is_cpu:
-            return int(observing), int(self.fake_quant_enabled)
+            return observing.tolist()[0], self.fake_quant_enabled.tolist()[0]
         if _to_onnx():
             # The exporter has put a stand-in in the buffer's place, but needs the real position.
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():

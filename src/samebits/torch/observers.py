@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.ao import quantization
 from torch.nn.parallel import DistributedDataParallel
 
-from samebits.arrays.torch import execute
+from samebits.arrays import torch_kernels
+from samebits.arrays.torch import execute, is_tracing
 from samebits.formula import Int
 from samebits.operations.observing import AVERAGE
 from samebits.operations.operation import Form, Operation
@@ -81,33 +82,32 @@ class Step(NamedTuple):
 
     def run(self, module: Any, x: Tensor, observing: Tensor | int, updating: Tensor | int) -> None:
         observer, operation = module.activation_post_process, self.operation
-        state = [
-            observer.min_val,
-            observer.max_val,
-            module.scale.detach(),
-            module.zero_point.detach(),
-        ]
+        state = [observer.min_val, observer.max_val, module.scale, module.zero_point]
         axis = operation.forms[0].axis
-        if axis is not None:
+        if axis is not None and state[0].shape != state[2].shape:
             _fit_channels(state, module, x.shape[axis] if -x.ndim <= axis < x.ndim else 0)
-        x = x.detach()
-        if module.training and module.synchronize and (group := _data_parallel_group()):
+        if (group := _data_parallel_group()) and module.training and module.synchronize:
             x = _extremes_of_all_ranks(x, operation.forms[0], group)
-        constant = float(getattr(observer, "averaging_constant", 0.0))
+        constant = float(observer.averaging_constant) if operation.option == AVERAGE else 0.0
         parameters = (*state, constant, observer.eps, self.middle, observing, updating)
+        if not is_tracing():
+            call, words = torch_kernels.prepare(operation, (x, *parameters))
+            if call and call.replaces_parameters:
+                call.replace_parameters(words)
+                return
         for old, new in zip(state, execute(operation, (x,), parameters), strict=True):
-            old.copy_(new)
+            old.detach().copy_(new)
 
 
 def _fit_channels(state: list[Tensor], module: Any, channels: int) -> None:
     """PyTorch's per-channel observers start out empty, and take their size from the first input."""
-    if state[0].numel() == 0:
-        observer = module.activation_post_process
+    observer = module.activation_post_process
+    if not state[0].numel():
         state[0] = observer.min_val = state[0].new_full((channels,), math.inf)
         state[1] = observer.max_val = state[1].new_full((channels,), -math.inf)
     for index, name in ((2, "scale"), (3, "zero_point")):
         if state[index].shape != (channels,) and state[index].numel() == 1:
-            state[index] = state[index].reshape(1).repeat(channels)
+            state[index] = state[index].detach().reshape(1).repeat(channels)
             if isinstance(getattr(module, name), torch.nn.Parameter):
                 getattr(module, name).data = state[index]
             else:

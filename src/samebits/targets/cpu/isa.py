@@ -35,6 +35,10 @@ class Isa:
     def converts_float16(self) -> bool:
         return self.is_arm or self.has("f16c")
 
+    @property
+    def has_fma(self) -> bool:
+        return self.is_arm or self.has("fma")
+
     def masks(self, itemsize: int) -> bool:
         """Whether part of a vector of such items can be loaded and stored in one instruction."""
         return self.has("avx512bw") or (self.has("avx2") and itemsize >= 4)

@@ -8,6 +8,8 @@ from samebits.targets.ir import Reg
 from samebits.targets.lowering import first_lanes, llvm_type
 from samebits.targets.packing import byte_offset, from_stored, stored_type, to_stored
 
+CACHE_LINE = 64
+PREFETCH_BYTES = 4096
 STREAMING = "!0 = !{i32 1}\n"
 
 
@@ -51,7 +53,9 @@ class Items:
         code = self.address.code
         address = self.address.at(byte_offset(span.start, self.type))
         if streaming:
-            address.store(vector, min(span.lanes * self.type.itemsize, 64), ", !nontemporal !0")
+            address.store(
+                vector, min(span.lanes * self.type.itemsize, CACHE_LINE), ", !nontemporal !0"
+            )
         elif span.count is None:
             address.store(to_stored(vector, self.type, span.lanes))
         elif self._has_masks:
@@ -64,6 +68,12 @@ class Items:
             spare = code.stack(stored_type(self.type, span.lanes))
             spare.store(to_stored(vector, self.type, span.lanes))
             self._copy(address, spare, span.lanes, span.count)
+
+    def prefetch(self, span: Span) -> None:
+        """Asks for what will be read a little later. Past an array's end that does nothing."""
+        ahead = self.address.at(byte_offset(span.start, self.type) + PREFETCH_BYTES)
+        for line in range(0, span.lanes * self.type.itemsize, CACHE_LINE):
+            ahead.code.call("void", "llvm.prefetch.p0", ahead.at(line), "i32 0", "i32 3", "i32 1")
 
     @property
     def _has_masks(self) -> bool:

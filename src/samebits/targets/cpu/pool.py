@@ -14,7 +14,8 @@ from samebits.targets.cpu.records import stage_field
 from samebits.targets.ir import Function, Index, Reg, Variable
 
 MAX_THREADS = 256
-SPINS_BEFORE_SLEEP = 8000  # a few hundred microseconds
+SPINS_BEFORE_YIELD = 256
+SPINS_BEFORE_SLEEP = 16384  # a few hundred microseconds
 _LINE = 8  # words in a cache line
 
 _JOB = ("stage", "buffers", "threads", "grain", "failed")  # then a line for each thread's counter
@@ -82,7 +83,11 @@ def _default_rounding(code: Function, isa: Isa) -> Iterator[None]:
         code.call("void", "llvm.x86.sse.ldmxcsr", saved)
 
 
-def _pause(code: Function, isa: Isa) -> None:
+def _wait_a_little(code: Function, isa: Isa, spins: Variable) -> None:
+    """Now and then the processor is offered up, as the awaited thread may be queued behind us."""
+    spins.set(spins.get() + 1)
+    with code.when((spins.get() % SPINS_BEFORE_YIELD).equals(0)):
+        code.call("i32", "yield_processor")
     if isa.is_arm:
         code.call("void", "llvm.aarch64.isb", "i32 15")
     else:
@@ -104,7 +109,11 @@ def _work(isa: Isa) -> Function:
             leave_if(start + claimed.get() >= end)
             first = start + claimed.update("add", grain)
             leave_if(first >= end)
-            failed = code.call("i64", kernel, stage, buffers, first, (first + grain).at_most(end))
+            last = (first + grain).at_most(end)
+            # A second pass starts where the first one ended, which is still in the cache.
+            backwards = stage_field(stage, "backwards").differs(0)
+            span = (backwards.choose(start + end - b, a) for a, b in ((first, last), (last, first)))
+            failed = code.call("i64", kernel, stage, buffers, *span)
             with code.when(failed.differs(0)):
                 _Shared(job.at(_JOB.index("failed"), "i64")).update("or", failed)
     code.finish()
@@ -121,8 +130,7 @@ def _worker(isa: Isa) -> Function:
         spins = Variable(code.literal(0))
         with code.loop() as wake_if:
             wake_if(epoch.get().differs(seen.get()))
-            _pause(code, isa)
-            spins.set(spins.get() + 1)
+            _wait_a_little(code, isa, spins)
             with code.when(spins.get() > SPINS_BEFORE_SLEEP):
                 # Whoever clears the flag owes the lock a release, unless that is this thread.
                 asleep.update("xchg", 1)
@@ -225,7 +233,4 @@ def _share_with_workers(code: Function, isa: Isa, job: Reg, threads: Reg) -> Non
     spins = Variable(code.literal(0))
     with code.loop() as leave_if:
         leave_if(_state(code, "working").get().equals(0))
-        _pause(code, isa)
-        spins.set(spins.get() + 1)
-        with code.when(spins.get() > SPINS_BEFORE_SLEEP):
-            code.call("i32", "yield_processor")
+        _wait_a_little(code, isa, spins)

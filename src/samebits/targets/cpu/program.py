@@ -7,6 +7,8 @@ from samebits.targets import compiler
 from samebits.targets.cpu.isa import Isa
 from samebits.targets.cpu.jit import jit
 from samebits.targets.cpu.kernel import KernelSpec, can_shift_lanes, kernel_ir
+from samebits.targets.cpu.memory import CACHE_LINE
+from samebits.targets.cpu.spans import STEP
 from samebits.targets.cpu.strided import walk_record
 from samebits.targets.problem import Problem, is_packed
 from samebits.targets.schedule import Stage, schedule
@@ -38,7 +40,13 @@ class Program:
         tiling = stage.tiling
         size = max(tiling.slabs * tiling.extent, 1)
         least_tiles = max(-(-ELEMENTS_PER_THREAD * tiling.tiles // size), 1)
-        words = [jit().kernel(_kernel_spec(stage)), tiling.tiles, least_tiles, stage.first_check]
+        words = [
+            jit().kernel(_kernel_spec(stage)),
+            tiling.tiles,
+            least_tiles,
+            stage.first_check,
+            stage.revisits,
+        ]
         words += geometry(tiling)
         for buffer, walk in stage.places:
             words += [buffer, self._record(walk_record(walk)) if walk else 0]
@@ -51,21 +59,30 @@ class Program:
 
 def _kernel_spec(stage: Stage) -> KernelSpec:
     strided = tuple(place.walk is not None for place in stage.places)
-    return KernelSpec(stage.graph, stage.tiling.by_column, strided, _streams(stage))
+    return KernelSpec(
+        stage.graph, stage.tiling.by_column, strided, _is_large(stage), _streams(stage)
+    )
 
 
-def _streams(stage: Stage) -> bool:
+def _is_large(stage: Stage) -> bool:
     graph, tiling = stage.graph, stage.tiling
     moved = [
         v for v in graph.inputs + graph.outputs if v.level == Level.ELEMENT and not is_packed(v)
     ]
     size = tiling.slabs * tiling.extent * sum(value.type.itemsize for value in moved)
-    if size < STREAM_FROM_BYTES or not graph.outputs or graph.outputs[0] not in moved:
+    return size >= STREAM_FROM_BYTES
+
+
+def _streams(stage: Stage) -> bool:
+    graph, tiling = stage.graph, stage.tiling
+    first = graph.outputs[0] if graph.outputs else None
+    if first is None or first.level != Level.ELEMENT or is_packed(first) or not _is_large(stage):
         return False
     if stage.places[len(graph.inputs)].walk:
         return False
     # Only whole cache lines gain, and a short row that starts within one has few of them.
-    return tiling.rows_start_on(32) or (can_shift_lanes(graph) and tiling.length >= 512)
+    line = min(CACHE_LINE // first.type.itemsize, STEP)
+    return tiling.rows_start_on(line) or (can_shift_lanes(graph) and tiling.length >= 16 * line)
 
 
 def assembly(problem: Problem, isa: Isa) -> str:

@@ -4,7 +4,7 @@ from samebits.targets.ir import Reg
 from samebits.targets.tiles import GEOMETRY
 
 # Followed by a buffer's number and a walk record's address, for each input and output.
-STAGE = ("kernel", "tiles", "least_tiles", "first_check", *GEOMETRY)
+STAGE = ("kernel", "tiles", "least_tiles", "first_check", "backwards", *GEOMETRY)
 
 # Followed by each stage record's address, then each scratch buffer's offset.
 PROGRAM = ("stages", "arrays", "numbers", "scratch_buffers", "scratch_bytes", "is_long")

@@ -10,13 +10,9 @@ def walk_record(walk: Walk) -> list[int]:
     return [len(axes), *(number for axis in axes for number in axis)]
 
 
-def mover_name(itemsize: int, gathers: bool) -> str:
-    return f"{'gather' if gathers else 'scatter'}{itemsize}"
-
-
 def mover(itemsize: int, gathers: bool) -> Function:
     """(walk record, array, first element, count, buffer) -> where the dense row is."""
-    name = mover_name(itemsize, gathers)
+    name = f"{'gather' if gathers else 'scatter'}{itemsize}"
     code = Function(name, "ptr", "ptr", "ptr", "i64", "i64", "ptr", prefix="internal")
     walk, array, first, count, buffer = code.args
     length, stride, lines, line_stride = (walk.word(index) for index in range(1, 5))

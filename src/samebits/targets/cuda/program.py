@@ -2,8 +2,10 @@
 
 from array import array
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from samebits.formula.graph import without_shortcuts
 from samebits.formula.value import Level
 from samebits.targets.cuda.driver import Device, ptx
 from samebits.targets.cuda.kernel import BLOCK, IN_FLIGHT, WARP, KernelSpec, lanes_of
@@ -67,7 +69,8 @@ class Program:
     """Checks are not run, since reading their outcome would make the host wait."""
 
     def __init__(self, problem: Problem) -> None:
-        plan = schedule(problem.without_checks(), short_runs=True)
+        graph = without_shortcuts(problem.without_checks().graph)
+        plan = schedule(replace(problem, graph=graph), short_runs=True)
         numbers = frozenset(i for i, spec in enumerate(problem.specs) if spec.strides is None)
         self.launches = [Launch(stage, numbers) for stage in plan.stages if stage.tiling.tiles]
         self.scratch_bytes, self._offsets = plan.scratch_bytes, plan.scratch_offsets

@@ -1,0 +1,84 @@
+"""What kernels need to know of PyTorch tensors, wherever those are."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from samebits.arrays.numpy import spec_of as host_spec_of
+from samebits.arrays.overlap import clashes
+from samebits.formula.types import F16, F32, F64, INTEGERS, Type, bfloat16
+from samebits.operations.operation import Operation
+from samebits.targets.problem import Spec
+
+_TYPES = {getattr(torch, type.name): type for type in (F16, F32, F64, *INTEGERS)}
+
+
+def torch_type(type: Type) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, type.name)
+    return dtype
+
+
+def _is_real(tensor: Tensor) -> bool:
+    return tensor.dtype in _TYPES or tensor.dtype is torch.bfloat16
+
+
+def materialised(operation: Operation, operands: Sequence[Any], out: Tensor | None) -> list[Any]:
+    """PyTorch keeps some negated and all-zero tensors lazily, with no memory that says so."""
+    for tensor in (*operands, out):
+        if isinstance(tensor, Tensor) and tensor.numel():
+            lazy = tensor._is_zerotensor() or tensor.is_neg()
+            if (lazy and tensor is out) or not (lazy or tensor.data_ptr()):
+                raise ValueError(f"{operation.call}: a tensor has no memory of its own to use.")
+    return [
+        o.clone() if isinstance(o, Tensor) and (o.is_neg() or o._is_zerotensor()) else o
+        for o in operands
+    ]
+
+
+def specs_of(
+    operation: Operation, operands: Sequence[Any], out: Tensor | None = None
+) -> tuple[tuple[Spec, ...], Spec | None]:
+    try:
+        return tuple(map(spec_of, operands)), None if out is None else spec_of(out)
+    except KeyError as error:
+        raise TypeError(
+            f"{operation.call}: a tensor is {error.args[0]}, which holds no real numbers."
+        ) from None
+
+
+def spec_of(operand: Any) -> Spec:
+    if not isinstance(operand, Tensor):
+        return host_spec_of(operand)
+    type = bfloat16() if operand.dtype is torch.bfloat16 else _TYPES[operand.dtype]
+    return Spec(
+        type, tuple(operand.shape), tuple(step * type.itemsize for step in operand.stride())
+    )
+
+
+def allocator(spec: Spec, device: Any) -> Callable[[], Tensor]:
+    strides = tuple(step // spec.type.itemsize for step in spec.strides or ())
+    return partial(
+        torch.empty_strided, spec.shape, strides, dtype=torch_type(spec.type), device=device
+    )
+
+
+def from_numpy(array: np.ndarray[Any, Any], device: Any) -> Tensor:
+    if array.dtype.name == "bfloat16":
+        return from_numpy(array.view(np.int16), device).view(torch.bfloat16)
+    return torch.tensor(array, device=device)
+
+
+def apart_from(out: Tensor, operand: Any) -> Any:
+    """The operand, copied if writing `out` could change it before it is read."""
+    if (
+        operand is out
+        or not isinstance(operand, Tensor)
+        or not (_is_real(operand) and _is_real(out))
+    ):
+        return operand
+    overlapping = clashes(operand.data_ptr(), spec_of(operand), out.data_ptr(), spec_of(out))
+    return operand.clone() if overlapping else operand

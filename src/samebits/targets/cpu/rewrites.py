@@ -1,0 +1,128 @@
+"""Cheaper steps with the same bits, for the end of a quantizer: round, offset, saturate, narrow.
+
+Saturating first lets one addition do both the rounding and the conversion, and makes the operands
+of a division tame enough to do without dividing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from samebits.formula import (
+    F32,
+    Value,
+    bitcast,
+    cast,
+    clamp,
+    copysign,
+    f32,
+    fma,
+    is_nan,
+    shortcut,
+    where,
+)
+from samebits.formula.graph import Graph, substitute
+from samebits.formula.primitives import ROUNDER
+from samebits.formula.types import I32
+from samebits.formula.value import Level, node
+
+_NEARLY_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
+
+
+class _Quantizer(NamedTuple):
+    """clamp(rounding(scaled) + zero, low, high), where a NaN gives `for_nan`, or else `low`."""
+
+    scaled: Value
+    rounding: str
+    zero: Value
+    low: Value
+    high: Value
+    for_nan: Value | None
+
+
+def rewritten(graph: Graph, *, has_fma: bool) -> tuple[Graph, list[Value]]:
+    """The graph for a main loop, and the conditions on the parameters under which it is right."""
+    graph, conditions = _steady_taken(graph)
+    found = ((step, _match(step)) for step in graph.steps if step.level == Level.ELEMENT)
+    changes = {step: _codes(match, step, has_fma) for step, match in found if match}
+    graph, more = _steady_taken(Graph(substitute(graph.outputs, changes)))
+    return graph, conditions + more
+
+
+def _steady_taken(graph: Graph) -> tuple[Graph, list[Value]]:
+    """Takes the shortcuts that depend on the parameters alone, and gives what they need to hold."""
+    conditions: list[Value] = []
+    while steady := [
+        s for s in graph.steps if s.op == "shortcut" and s.args[0].level < Level.ELEMENT
+    ]:
+        conditions += (step.args[0] for step in steady)
+        graph = Graph(substitute(graph.outputs, {step: step.args[1] for step in steady}))
+    return graph, conditions
+
+
+def _match(step: Value) -> _Quantizer | None:
+    chain, value = [], step
+    for op in ("cast", "to_integer", "min", "max"):
+        if value.op != op:
+            return None
+        chain.append(value)
+        value = value.args[0]
+    high, low = chain[2].args[1], chain[3].args[1]
+    if (
+        value.type != F32
+        or step.type.kind not in "iu"
+        or step.type.itemsize > 2
+        or not high.op == low.op == "constant"
+    ):
+        return None
+    if max(abs(low.number), abs(high.number)) > 2**16:
+        return None
+
+    for_nan = None
+    if value.op == "where" and value.args[0] is is_nan(value.args[2]):
+        _, for_nan, value = value.args
+    zero = f32(0)
+    if value.op == "add" and _is_whole(value.args[1]):
+        value, zero = value.args
+    if value.op not in ("rint", "round_away") or (
+        for_nan is not None and for_nan.level == Level.ELEMENT
+    ):
+        return None
+    (scaled,) = value.args
+    if scaled.op == "max" and scaled.args[1] is f32(-np.inf):
+        scaled, for_nan = scaled.args[0], None
+    return _Quantizer(scaled, value.op, zero, low, high, for_nan)
+
+
+def _is_whole(value: Value) -> bool:
+    """A zero point or an offset, which lies among the codes and so is small."""
+    if value.op == "constant":
+        return bool(value.number == np.rint(value.number))
+    return value.level < Level.ELEMENT and value.op == "cast" and value.args[0].type.kind in "iu"
+
+
+def _codes(quantizer: _Quantizer, step: Value, has_fma: bool) -> Value:
+    scaled, rounding, zero, low, high, for_nan = quantizer
+    low, high = low - zero, high - zero
+    if_nan = None if for_nan is None else clamp(for_nan - zero, low, high)
+
+    def tamed(value: Value, unit: Value | float = 1) -> Value:
+        clamped = clamp(value, low * unit, high * unit)
+        return clamped if if_nan is None else where(is_nan(value), if_nan * unit, clamped)
+
+    steps, valid = tamed(scaled), None
+    if has_fma and scaled.op == "div" and scaled.args[1].level < Level.ELEMENT:
+        # With a correctly rounded inverse, one correction gives the correctly rounded quotient, as
+        # long as nothing overflows or underflows (Brisebarre, Muller and Raina, 2004).
+        scale = scaled.args[1]
+        x, inverse = tamed(scaled.args[0], scale), 1 / scale
+        rough = x * inverse
+        steps = fma(fma(rough, -scale, x), inverse, rough)
+        valid = (scale > 2.0**-60) & (scale < 2.0**60)
+
+    if rounding == "rint":
+        whole = bitcast(steps + ROUNDER, I32)
+    else:
+        whole = node("to_integer", I32, steps + copysign(_NEARLY_HALF, steps))
+    codes = cast(whole, step.type) + cast(cast(zero, I32), step.type)
+    return codes if valid is None else shortcut(step, valid, codes)
