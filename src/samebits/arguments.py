@@ -8,16 +8,19 @@ from typing import Any, cast
 import numpy as np
 
 from samebits.arrays.numpy import as_array
-from samebits.formula.types import INTEGERS, Int, is_real
+from samebits.formula.types import F32, F64, INTEGERS, Int, is_real
 from samebits.libraries import F, framework_of, torch_is_compiling
 from samebits.operations.operation import PARAMETER_NAMES, Form
 
+_USUAL_FLOATS = (F32, F64)
 _CONSTANTS = {bool, float, int, str, type(None)}
 
 
 def operand_argument(value: Any, name: str, *, real: bool) -> Any:
     """A Python number, a private NumPy array, or a framework's array as it is."""
     kind = type(value)
+    if kind is np.ndarray and not torch_is_compiling() and value.dtype in _USUAL_FLOATS:
+        return value.copy()
     if kind is int and real:
         return float(value) if abs(value) < 2**1023 else np.inf
     if kind is float or (kind is int and abs(value) < 2**63) or framework_of(kind):
@@ -89,7 +92,9 @@ def least_and_greatest(operand: Any) -> tuple[Any, ...]:
 
 def check_shapes(form: Form, first: Any, second: Any) -> None:
     """What can be said without the tensor. The rest is checked when the grid is used."""
-    shapes = [tuple(getattr(operand, "shape", ())) for operand in (first, second)]
+    shapes = tuple(getattr(first, "shape", ())), tuple(getattr(second, "shape", ()))
+    if form.axis is not None and shapes[0] == shapes[1]:
+        return
     owner, names = form.kind.title(), PARAMETER_NAMES[form.kind]
     if form.axis is None:
         for name, shape in zip(names, shapes, strict=True):

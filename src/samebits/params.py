@@ -166,11 +166,8 @@ class Range(Params):
                 raise ValueError(f"Range: min ({low}) is above max ({high}).")
             return
         check_shapes(form, low, high)
-        if (
-            form.signature is not None
-            and (reversed_ := np.asarray(low, float) > np.asarray(high, float)).any()
-        ):
-            at = f" at index {np.argwhere(reversed_)[0].tolist()}" if reversed_.ndim else ""
+        if form.signature is not None and np.count_nonzero(above := np.greater(low, high)):
+            at = f" at index {np.argwhere(above)[0].tolist()}" if np.ndim(above) else ""
             raise ValueError(f"Range: min is above max{at}.")
 
     @property

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager.record import could_possibly_record
+from tensorflow.python.eager.record import could_possibly_record, record_operation, stop_recording
 
 from samebits.arrays import numpy as numpy_adapter
 from samebits.arrays.buffers import POOLED_FROM_BYTES
@@ -101,7 +101,6 @@ def _differentiable(operation: Operation, operands: Sequence[Any], trainable: bo
     is_range = operation.forms[-1].kind == "range"
     plan = passes(operation, trainable or (is_range and len(held) > 1))
 
-    @tf.custom_gradient  # type: ignore[untyped-decorator]
     def forward(*tensors: Any) -> Any:
         inputs = filled(tensors)
 
@@ -115,7 +114,13 @@ def _differentiable(operation: Operation, operands: Sequence[Any], trainable: bo
 
         return _run(operation, inputs)[0], backward
 
-    return forward(*held)
+    if not tf.executing_eagerly():
+        return tf.custom_gradient(forward)(*held)
+    # This is what `custom_gradient` ends in, without its hundreds of microseconds.
+    with stop_recording():
+        result, backward = forward(*held)
+    record_operation("SamebitsFakeQuantize", [result], held, backward)
+    return result
 
 
 def _like_parameter(gradient: Any, parameter: Any) -> Any:
@@ -123,4 +128,4 @@ def _like_parameter(gradient: Any, parameter: Any) -> Any:
         return None
     if gradient.shape.rank != parameter.shape.rank:
         gradient = tf.reshape(tf.reduce_sum(gradient), tf.shape(parameter))
-    return tf.cast(gradient, parameter.dtype)
+    return gradient if gradient.dtype == parameter.dtype else tf.cast(gradient, parameter.dtype)

@@ -14,7 +14,7 @@ from samebits.formula.primitives import cast, repeat
 from samebits.formula.types import BOOL, U8
 from samebits.formula.value import Level, Value, argument, node
 from samebits.targets.problem import Layout, Problem, Walk, is_packed
-from samebits.targets.tiling import SUM_LENGTH, Tiling, tile
+from samebits.targets.tiling import LANES, SUM_LENGTH, Tiling, tile
 
 
 class Place(NamedTuple):
@@ -91,7 +91,7 @@ class _Planner:
         places = [sources[value] for value in graph.inputs] + [place for _, place in results]
         bounded = self.short_runs or graph.has_totals or any(place.walk for place in places)
         tiling = tile(
-            layout if graph.has_groups else Layout(1, 1, layout.size),
+            layout if graph.has_groups else _ungrouped(layout.size, graph, places),
             reduces=bool(graph.reductions),
             longest_run=SUM_LENGTH if bounded else None,
         )
@@ -170,6 +170,14 @@ class _Planner:
     def allocate(self, like: Value, count: int) -> Place:
         self.scratch.append(like.type.itemsize * count)
         return Place(self.first_scratch + len(self.scratch) - 1)
+
+
+def _ungrouped(size: int, graph: Graph, places: Sequence[Place]) -> Layout:
+    """One row; or, for an array with gaps, a row for each line, which can be read where it is."""
+    line = next((place.walk[0][0] for place in places if place.walk), size)
+    if line < 4 * LANES or any(map(is_packed, graph.inputs + graph.outputs)):
+        line = size
+    return Layout(1, size // max(line, 1), line) if size else Layout(1, 1, 0)
 
 
 def _needs_no_element(value: Value) -> bool:

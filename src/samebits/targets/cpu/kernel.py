@@ -29,6 +29,7 @@ class KernelSpec(NamedTuple):
     graph: Graph
     by_column: bool
     strided: tuple[bool, ...]  # for each input, then each output
+    short_rows: bool  # one vector holds any of them
     prefetches: bool  # the inputs come from beyond the cache
     streams: bool  # the first output bypasses the cache
 
@@ -218,7 +219,10 @@ class _Writer:
             targets.get(len(self.spec.graph.inputs)) if self.spec.streams else None
         )
 
-        for span in spans(length, visit.is_usual, streamed, can_shift_lanes(self.spec.graph)):
+        only = [Span(self.code.literal(0), LANES, length)] if self.spec.short_rows else []
+        for span in only or spans(
+            length, visit.is_usual, streamed, can_shift_lanes(self.spec.graph)
+        ):
 
             def fetch(value: Value, span: Span = span) -> Reg | None:
                 return (

@@ -13,8 +13,10 @@ from samebits.targets.cpu.strided import walk_record
 from samebits.targets.problem import Problem, is_packed
 from samebits.targets.schedule import Stage, schedule
 from samebits.targets.tiles import geometry
+from samebits.targets.tiling import LANES
 
 ELEMENTS_PER_THREAD = 16384  # fewer are done before another thread could start on them
+MANY_ROWS = 256  # enough short ones to be worth a kernel of their own
 STREAM_FROM_BYTES = 24 << 20  # more than this, read and written, will not stay in cache
 
 
@@ -60,7 +62,12 @@ class Program:
 def _kernel_spec(stage: Stage) -> KernelSpec:
     strided = tuple(place.walk is not None for place in stage.places)
     return KernelSpec(
-        stage.graph, stage.tiling.by_column, strided, _is_large(stage), _streams(stage)
+        stage.graph,
+        stage.tiling.by_column,
+        strided,
+        1 < stage.tiling.tile_length <= LANES and stage.tiling.rows >= MANY_ROWS,
+        _is_large(stage),
+        _streams(stage),
     )
 
 
@@ -81,6 +88,8 @@ def _streams(stage: Stage) -> bool:
     if stage.places[len(graph.inputs)].walk:
         return False
     # Only whole cache lines gain, and a short row that starts within one has few of them.
+    if tiling.tile_length <= LANES:
+        return False
     line = min(CACHE_LINE // first.type.itemsize, STEP)
     return tiling.rows_start_on(line) or (can_shift_lanes(graph) and tiling.length >= 16 * line)
 

@@ -1,7 +1,11 @@
 """Moves one row of an array with gaps to or from a dense buffer, so kernels see only dense rows."""
 
+import numpy as np
+
 from samebits.targets.ir import Function, Reg, Variable
+from samebits.targets.lowering import llvm_type, shuffle
 from samebits.targets.problem import Walk
+from samebits.targets.tiling import LANES
 
 
 def walk_record(walk: Walk) -> list[int]:
@@ -39,7 +43,8 @@ def mover(itemsize: int, gathers: bool) -> Function:
                     ends = (dense, sparse) if gathers else (sparse, dense)
                     code.call("void", "llvm.memcpy.p0.p0.i64", *ends, taken * itemsize, "i1 0")
                     continue
-                with code.range(0, taken) as index:
+                start = _every_other(dense, sparse, taken, stride, itemsize) if gathers else 0
+                with code.range(start, taken) as index:
                     near, far = dense.at(index, item), sparse.at(index * stride)
                     (near if gathers else far).store((far if gathers else near).load(item))
             done.set(done.get() + taken)
@@ -47,6 +52,16 @@ def mover(itemsize: int, gathers: bool) -> Function:
             column.set(code.literal(0))
     code.finish(buffer)
     return code
+
+
+def _every_other(dense: Reg, sparse: Reg, count: Reg, stride: Reg, itemsize: int) -> Reg:
+    """With a step of two, gathers whole vectors short of the last item. Gives how many items."""
+    type = np.dtype(f"u{itemsize}")
+    done = stride.equals(2 * itemsize).choose(count - 1 & -LANES, 0)
+    with dense.code.range(0, done, LANES) as index:
+        both = sparse.at(index * (2 * itemsize)).load(llvm_type(type, 2 * LANES))
+        dense.at(index * itemsize).store(shuffle(both, type, range(0, 2 * LANES, 2)))
+    return done
 
 
 def _plane(walk: Reg, array: Reg, number: Reg) -> Reg:
