@@ -139,10 +139,11 @@ class Comparison(Report):
         example = (
             f"{' + '.join(map(number, inputs))} gives {number(result)}, not {number(baseline)}"
         )
-        share = f"{difference.count:,} ({100 * difference.count / self.size:.2g}%)"
+        part = difference.count / self.size
+        share = f"{difference.count:,}" + (f" ({part:.1%})" if part >= 0.001 else "")
         return (
             names,
-            share.replace("1e+02", "100"),
+            share,
             f"{difference.largest:g}",
             [example] + [f"at {tensor}{list(at)}"] * bool(tensor),
         )

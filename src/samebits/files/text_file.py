@@ -19,6 +19,8 @@ _DECIMAL = re.compile(
 _HEX_FLOAT = re.compile(r"[-+]?0x[\da-f.]+p[-+]?\d+", re.I | re.ASCII)
 _HEX = re.compile(r"[-+]?0x[\da-f]+", re.I | re.ASCII)
 _DAMAGED_VALUE = re.compile(r"[-+\[{(]*\.?\d\S*|n/?a|null|none|[-?]+|#\S+[!?a]", re.I)
+# Blank lines, comments and Excel's note of its separator. "#VALUE!" is no comment, but a cell.
+_NO_DATA = re.compile(r"[\s,;\x1a]*$|\s*(#(?![,;\t]|[A-Z/0]+[!?]|N/A)|//|```)|sep=.$")
 _INDEX_TITLES = ("", "i", "n", "#", "id", "idx", "index", "row", "unnamed: 0")
 
 
@@ -57,12 +59,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _rows(text: str) -> tuple[str, list[_Row]]:
-    lines = [
-        (number, line)
-        for number, line in enumerate(text.splitlines(), 1)
-        if line.strip(' \t,;"\x1a')
-    ]
-    lines = [(n, line) for n, line in lines if not re.match(r"\s*(#(?![,;\t])|//)|sep=.$", line)]
+    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if not _NO_DATA.match(line)]
     last = re.sub(r'"[^"]*"', "", lines[-1][1] if lines else "").strip()
     body = "\n".join(re.sub(r'"[^"]*"', "", line).strip() for _, line in lines[-2:])
     delimiter = next((mark for mark in ";\t|," if mark in last), None) or next(
@@ -79,7 +76,7 @@ def _rows(text: str) -> tuple[str, list[_Row]]:
             ]
         except csv.Error as error:
             raise ValueError(f"line {number}: {error}.") from None
-        while cells and not cells[-1]:
+        while len(cells) > 1 and not cells[-1]:
             cells.pop()
         rows.append(_Row(number, cells))
     return delimiter, rows
@@ -94,8 +91,13 @@ def _without_header(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
     last = rows[numeric[-1]].cells
     start = next(index for index in numeric if _may_be_data(rows[index].cells, last))
     titles, first, rest = rows[start - 1].cells if start else [], rows[start], rows[start + 1 :]
-    if titles and _DAMAGED_VALUE.fullmatch(titles[0]):
-        raise ValueError(f"line {rows[start - 1].line}: {titles[0]!r} is not a number.")
+    if titles and (
+        _DAMAGED_VALUE.fullmatch(titles[0]) or re.fullmatch(r"\D*\d\.\d+", " ".join(titles))
+    ):
+        raise ValueError(
+            f"line {rows[start - 1].line}: {' '.join(titles)!r} is not a number, nor "
+            "clearly a title."
+        )
     counting = [str(number) for number in range(len(first.cells))]
     if rest and first.cells == ["", *counting[:-1]]:
         return first.cells, rest
@@ -134,18 +136,21 @@ def _chosen_column(titles: list[str], rows: list[_Row], column: str) -> list[_Ro
 def _without_index(titles: list[str], rows: list[_Row]) -> list[_Row]:
     while not any(row.cells[0] for row in rows):
         titles, rows = titles[1:], [_Row(row.line, row.cells[1:]) for row in rows]
-    firsts = [row.cells[0] for row in rows]
-    counts = any(firsts == [str(n + start) for n in range(len(rows))] for start in (0, 1))
-    if not counts or len(rows[0].cells) < 2:
-        return rows
-    if titles and titles[0].lower() in _INDEX_TITLES:
-        return [_Row(row.line, row.cells[1:]) for row in rows]
-    if len(rows) > 3:
+    width = len(rows[0].cells)
+    for index, title in enumerate(titles):
+        if title.lower() in _INDEX_TITLES and len(titles) > 1 and _counts_rows(rows, index):
+            return [_Row(line, cells[:index] + cells[index + 1 :] or [""]) for line, cells in rows]
+    if width > 1 and len(rows) > 3 and _counts_rows(rows, 0):
         raise ValueError(
             "its first column may be values or row numbers. Title it 'index', or name a "
             "column as FILE:COLUMN."
         )
     return rows
+
+
+def _counts_rows(rows: list[_Row], column: int) -> bool:
+    cells = ["".join(row.cells[column : column + 1]).removesuffix(".0") for row in rows]
+    return any(cells == [str(n + start) for n in range(len(rows))] for start in (0, 1))
 
 
 def _check_commas(rows: list[_Row], delimiter: str, *, floats: bool) -> None:

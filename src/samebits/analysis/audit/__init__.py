@@ -48,10 +48,11 @@ class Audit(Report):
         ]
         notable = nodes
         if len(nodes) > _SHOWN:
-            notable = sorted(nodes, key=lambda n: (-n.not_reproduced, -(n.would_change or 0)))[
+            notable = [node for node in nodes if node.not_reproduced or node.would_change]
+            notable = sorted(notable, key=lambda n: (-n.not_reproduced, -(n.would_change or 0)))[
                 :_SHOWN
             ]
-            parts.append(f"These {_SHOWN} differ most. The JSON form has every node.")
+            parts.append("Only the nodes that differ most are shown. The JSON form has them all.")
         if notable:
             parts.append(
                 Table(
