@@ -32,6 +32,8 @@ else:
         """The tools load when they are first used, which keeps the import quick."""
         if name in ("audit", "compare", "explain", "identify", "vectors"):
             return getattr(import_module(f"samebits.analysis.{name}"), name)
+        if name == "torch":
+            return import_module("samebits.torch")
         raise AttributeError(f"module 'samebits' has no attribute {name!r}")
 
 

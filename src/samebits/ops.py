@@ -13,8 +13,7 @@ from samebits.dialects.registry import REGISTRY, find
 from samebits.formula import AffineGrid
 from samebits.formula.types import float_type
 from samebits.libraries import framework_of
-from samebits.operations.graphs import LEARNABLE
-from samebits.operations.operation import Operation
+from samebits.operations.operation import LEARNABLE, Operation
 from samebits.params import Affine, Dynamic, Params, Quantized, Range
 
 # A named tuple's own constructor would be a fifth of a small call.

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import ctypes
 import sys
+from array import array
 from types import SimpleNamespace
 from unittest import mock
 
@@ -11,6 +12,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+from cuda.bindings import driver as real_driver
 
 import samebits as sb
 from samebits.arrays import jax_primitive, torch_gpu, torch_kernels, xla_ffi
@@ -109,8 +111,8 @@ class CupyArray:
         )
 
 
-def to_cupy(array, blocking=False, ordinal=1):
-    return CupyArray(array.shape, array.dtype, np.array(array, order="C").ravel(), ordinal=ordinal)
+def to_cupy(host, blocking=False, ordinal=1):
+    return CupyArray(host.shape, host.dtype, np.array(host, order="C").ravel(), ordinal=ordinal)
 
 
 def test_cupy(gpu):
@@ -124,7 +126,7 @@ def test_cupy(gpu):
     )
     with mock.patch.dict(sys.modules, cupy=cupy):
         for call in CALLS:
-            assert_same_as_numpy(call, to_cupy, lambda array: array.host, CupyArray)
+            assert_same_as_numpy(call, to_cupy, lambda result: result.host, CupyArray)
         with pytest.raises(ValueError, match="on GPU 1"):
             sb.quantize(to_cupy(np.ones(3)), sb.Affine(to_cupy(np.ones(1), ordinal=0)), "pytorch")
     assert launched_on(gpu) == {(1, STREAM)}
@@ -206,3 +208,18 @@ def test_the_architecture_follows_the_device():
             driver.device(2)
         with pytest.raises(ValueError, match="INVALID_DEVICE"):
             driver.device(3)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="would launch nonsense on a real GPU")
+def test_the_real_bindings_accept_our_arguments(gpu):
+    """They convert their arguments before they look for a driver, and refuse wrong types."""
+    device = driver.Device(0)
+    device._api = real_driver
+    for call in (
+        lambda: device.launch(real_driver.CUfunction(1), 1, STREAM, array("Q", [0])),
+        lambda: device._call(real_driver.cuModuleLoadData, b"text\0"),
+        lambda: device._call(real_driver.cuModuleGetFunction, real_driver.CUmodule(1), b"name"),
+        lambda: device.current().__enter__(),
+    ):
+        with pytest.raises((RuntimeError, driver.CudaError), match=r"(?i)driver|CUDA_ERROR"):
+            call()

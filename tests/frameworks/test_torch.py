@@ -137,6 +137,11 @@ def test_second_derivatives_pass_through_the_mask():
     assert torch.autograd.grad(dx.sum(), x)[0].tolist() == [2, 0]
 
 
+def test_forward_mode_is_refused_rather_than_zero():
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(TypeError, match="reverse-mode"):
+        fake(torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2)))
+
+
 def test_out_bumps_the_version():
     x = image()
     kept = x.exp()

@@ -11,6 +11,7 @@ import torch
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.ao import quantization as ao
+from torch.ao.quantization import quantize_fx
 from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantize
 from torchao.quantization import pt2e
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
@@ -313,3 +314,24 @@ def train_one_rank(rank, folder):
         optimizer.step()
     torch.save(model.state_dict(), f"{folder}/{rank}.pt")
     torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("dialect", ["onnxruntime", "tensorflow"])
+def test_convert_takes_the_grid_that_was_trained(dialect):
+    model = swap(prepared("fused"), dialect)
+    train(model, 3)
+    scale = model[0].activation_post_process.scale.item()
+    converted = ao.convert(model.eval())
+    assert converted[0].scale == scale
+    assert converted(IMAGES[:5]).shape == (5, 10)
+
+
+def test_a_model_from_prepare_qat_fx():
+    mapping = ao.get_default_qat_qconfig_mapping()
+    theirs, ours = (
+        quantize_fx.prepare_qat_fx(network()[1:-1], mapping, (IMAGES,)) for _ in range(2)
+    )
+    for model in (theirs, swap(ours)):
+        train(model, 10)
+    assert_same_state(ours, theirs)
+    assert torch.equal(*(quantize_fx.convert_fx(model)(IMAGES[:9]) for model in (ours, theirs)))

@@ -7,8 +7,7 @@ from samebits.dialects.registry import find
 from samebits.formula import AffineGrid, Int
 from samebits.formula.types import float_type
 from samebits.operations.binding import bind
-from samebits.operations.graphs import LEARNABLE
-from samebits.operations.operation import Operation
+from samebits.operations.operation import LEARNABLE, Operation
 from samebits.params import Affine, Dynamic, Params, Range
 from samebits.targets.cpu import program as cpu
 from samebits.targets.cpu.isa import host

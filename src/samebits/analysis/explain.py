@@ -81,7 +81,7 @@ class Explanation(Report):
 
 
 def explain(value: Any, params: Any, dialects: Sequence[str], op: str = "quantize") -> Explanation:
-    """Each dialect is set against the first. A Python float is taken as a float32."""
+    """Each dialect is set against the first."""
     subject = Subject.of("explain", value, params, op)
     if any(tensor.size != 1 for tensor in subject.tensors):
         raise ValueError("explain: value must be one number. For a whole tensor, use compare.")

@@ -134,7 +134,7 @@ def _observed(subject: Subject, observed: Any, like: Array) -> Array:
     array = (
         codes_of(observed, subject.grids[-1], name)
         if like.dtype.kind in "iu"
-        else as_numpy(observed, name, like.dtype)
+        else as_numpy(observed, name)
     )
     squeezed = [tuple(n for n in shape if n != 1) for shape in (array.shape, like.shape)]
     if array.size != like.size or (squeezed[0] != squeezed[1] and min(map(len, squeezed)) > 1):

@@ -40,7 +40,7 @@ class Subject:
         """A `Dynamic` is measured once, so that every dialect works on one grid."""
         op = operator_name(call, op)
         if op in ("quantize", "fake_quantize"):
-            tensor = as_numpy(x, f"{call}: the input", np.float32)
+            tensor = as_numpy(x, f"{call}: the input", "floats")
             if isinstance(params, Dynamic):
                 params = calibrate(tensor, params, MEASURED_BY)
             return Subject(op, (tensor,), (on_host(call, params),))
@@ -141,8 +141,8 @@ def dialect_names(call: str, dialects: Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys(find(name).name for name in names))
 
 
-def as_numpy(array: Any, name: str, untyped: Any = None) -> Array:
-    """Any library's array, on the host. Numbers and lists of them become the type `untyped`."""
+def as_numpy(array: Any, name: str, holds: str = "numbers") -> Array:
+    """Any library's array, on the host."""
     framework = framework_of(type(array))
     if framework == "torch":
         array = array.detach().cpu()
@@ -152,10 +152,7 @@ def as_numpy(array: Any, name: str, untyped: Any = None) -> Array:
         array = array.get()
     elif framework:
         array = np.asarray(array)
-    result = numpy_adapter.as_array(array, name, "floats" if untyped else "numbers")
-    with np.errstate(over="ignore"):
-        adapts = untyped and not hasattr(array, "dtype") and result.dtype in FLOATS
-        return result.astype(untyped) if adapts else result
+    return numpy_adapter.as_array(array, name, holds)
 
 
 def codes_of(values: Any, grid: Grid, name: str) -> Array:

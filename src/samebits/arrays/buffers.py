@@ -36,6 +36,14 @@ def allocator(spec: Spec) -> Callable[[], NDArray[Any]]:
     return partial(_pooled, *spec, -(-spec.nbytes // granule) * granule)
 
 
+def aligned(spec: Spec) -> NDArray[Any]:
+    """An array that starts on a cache line, however small."""
+    if spec.nbytes >= POOLED_FROM_BYTES:
+        return allocator(spec)()
+    buffer, offset = _new_entry(spec.nbytes)
+    return np.ndarray(spec.shape, spec.type, buffer, offset, spec.strides)
+
+
 def release_memory() -> None:
     """Free the buffers kept for later results, at most 512 MiB. Results in use stay valid."""
     _pool.clear()
@@ -58,9 +66,13 @@ def _pooled(type: Type, shape: Shape, strides: Shape | None, size: int) -> NDArr
     return np.ndarray(shape, type, buffer, offset, strides)
 
 
-def _fresh(size: int) -> _Entry:
+def _new_entry(size: int) -> _Entry:
     buffer = np.empty(size + _CACHE_LINE, np.uint8)
-    entry = (buffer, -buffer.ctypes.data % _CACHE_LINE)
+    return buffer, -buffer.ctypes.data % _CACHE_LINE
+
+
+def _fresh(size: int) -> _Entry:
+    entry = _new_entry(size)
     if size <= POOL_BYTES and _changing.acquire(blocking=False):
         try:
             _keep(size, entry)

@@ -69,8 +69,10 @@ def as_array(tensor: Any, name: str, holds: str = "floats") -> NDArray[Any]:
             raise ValueError(
                 f"{name} is {describe(tensor)} that NumPy cannot read: {error}"
             ) from None
-        if holds == "floats" and not typed and tensor.dtype.kind in "iu":
-            tensor = tensor.astype(np.float64)
+        if holds == "floats" and not typed and tensor.dtype.kind in "iuf":
+            # As the runtimes take them. A list of NumPy's own numbers counts as one of Python's.
+            with np.errstate(over="ignore"):
+                tensor = tensor.astype(np.float32)
     array: NDArray[Any] = tensor
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.python.eager.record import could_possibly_record, record_operation, stop_recording
 
 from samebits.arrays import numpy as numpy_adapter
-from samebits.arrays.buffers import POOLED_FROM_BYTES
+from samebits.arrays.buffers import aligned
 from samebits.libraries import framework_of
 from samebits.operations.binding import outline
 from samebits.operations.differentiation import passes
@@ -73,7 +73,11 @@ def _tensors_among(operands: Sequence[Any]) -> tuple[list[Any], Any]:
 def _run_now(operation: Operation, operands: Sequence[Any]) -> list[Any]:
     arrays = [_view(operation, o) if isinstance(o, tf.Tensor) else o for o in operands]
     call = numpy_adapter.prepare(operation, arrays, ())
-    return [_tensor(result) for result in call.run(arrays)]
+    # TensorFlow adopts only aligned memory.
+    results = [aligned(spec) for spec in call.results]
+    if failed := call.launch(call.address, 0, *arrays, *results):
+        call.fail(failed)
+    return [_tensor(result) for result in results]
 
 
 def _view(operation: Operation, tensor: Any) -> Any:
@@ -87,10 +91,7 @@ def _view(operation: Operation, tensor: Any) -> Any:
 
 
 def _tensor(array: Any) -> Any:
-    """TensorFlow adopts only aligned memory, which large results have. Small ones it copies."""
-    if array.nbytes < POOLED_FROM_BYTES:
-        return tf.constant(array)
-    if array.dtype.name == "bfloat16":
+    if array.dtype.kind == "V":  # bfloat16, which NumPy cannot export
         return tf.bitcast(_tensor(array.view(np.uint16)), tf.bfloat16)
     return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 

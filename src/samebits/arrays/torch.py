@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from samebits.arrays import torch_autograd, torch_kernels, torch_onnx
 from samebits.arrays.host import remember
@@ -53,6 +54,11 @@ def _execute_any(
         if isinstance(operand, Tensor):
             needs_gradient = needs_gradient or operand.requires_grad
             traced = traced or type(operand) not in _PLAIN or operand.is_meta
+            if (
+                forward_ad._current_level >= 0
+                and forward_ad.unpack_dual(operand).tangent is not None
+            ):
+                raise TypeError(f"{operation.call} has only a reverse-mode derivative.")
             if operand.layout is not torch.strided:
                 raise TypeError(f"{operation.call}: a tensor must be dense, not {operand.layout}.")
         elif not traced:
@@ -82,6 +88,7 @@ def is_tracing() -> bool:
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
     )
 
 

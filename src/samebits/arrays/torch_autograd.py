@@ -9,8 +9,7 @@ from torch import Tensor
 
 from samebits.arrays import torch_kernels, torch_ops
 from samebits.operations import differentiation
-from samebits.operations.graphs import LEARNABLE
-from samebits.operations.operation import Operation
+from samebits.operations.operation import LEARNABLE, Operation
 from samebits.targets.problem import memory_order
 
 _passes = lru_cache(maxsize=1024)(differentiation.passes)

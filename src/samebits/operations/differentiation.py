@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from samebits.operations.graphs import LEARNABLE
-from samebits.operations.operation import Operation
+from samebits.operations.operation import LEARNABLE, Operation
 
 
 class Passes(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from samebits.formula import Int
 
+LEARNABLE = "learnable"  # an option of fake_quantize and its gradient
 PARAMETER_NAMES = {
     "affine": ("scale", "zero_point"),
     "range": ("min", "max"),

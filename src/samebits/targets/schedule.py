@@ -14,7 +14,7 @@ from samebits.formula.primitives import cast, repeat
 from samebits.formula.types import BOOL, U8
 from samebits.formula.value import Level, Value, argument, node
 from samebits.targets.problem import Layout, Problem, Walk, is_packed
-from samebits.targets.tiling import LANES, SUM_LENGTH, Tiling, tile
+from samebits.targets.tiling import LANES, MAX_TILE_ROWS, SUM_LENGTH, Tiling, tile
 
 
 class Place(NamedTuple):
@@ -157,7 +157,9 @@ class _Planner:
         outer, channels, inner, _ = over
         tiling = Tiling(True, 1, over.size, outer, channels, outer, channels, False)
         if inner > 1:
-            tiling = Tiling(False, outer, channels * inner, channels, inner, 256, inner, False)
+            tiling = Tiling(
+                False, outer, channels * inner, channels, inner, MAX_TILE_ROWS, inner, False
+            )
         self.emit([(repeat(source, Level.ELEMENT), copy)], (), {source: place}, tiling)
         return copy
 

@@ -16,9 +16,8 @@ from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantiz
 from samebits.arrays.torch import execute, is_exporting_to_onnx, is_tracing
 from samebits.dialects.measuring import symmetric_middle
 from samebits.dialects.registry import find
-from samebits.operations.graphs import LEARNABLE
 from samebits.operations.observing import AVERAGE
-from samebits.operations.operation import Operation
+from samebits.operations.operation import LEARNABLE, Operation
 from samebits.params import Affine, Dynamic
 from samebits.torch.observers import Step, form_of, new_observer
 

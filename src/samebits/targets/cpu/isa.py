@@ -52,7 +52,10 @@ class Isa:
 
 @cache
 def host() -> Isa:
-    features = llvm.get_host_cpu_features().flatten()
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # Some systems do not say, and the processor's name then implies them.
+        features = ""
     native = Isa(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
     limit = os.environ.get("SAMEBITS_MAX_ISA")
     if not limit:

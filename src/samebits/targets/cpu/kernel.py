@@ -79,7 +79,10 @@ class _Writer:
         self.uniforms = {step: once[step] for step in steps if step.level == Level.UNIFORM}
         with code.range(first_tile, end_tile) as number:
             self.tile = Tile(number, self.operands.sizes, spec.by_column)
-            totals = {reduction: Table(code, reduction.type) for reduction in graph.reductions}
+            totals = {
+                reduction: Table(code, reduction.type, spec.by_column)
+                for reduction in graph.reductions
+            }
             self.run(_Pass(first, totals), [c for c in conditions if not passes_before(c)], {}, ())
             self.tables |= totals
             self.run(_Pass(second, {}), conditions, per_group, graph.checks)
@@ -128,7 +131,7 @@ class _Writer:
         """Fills the tables that a visit reads. Gives whether the conditions hold in every group."""
         tile, allowed = self.tile, Variable(self.code.literal("true", "i1"))
         missing = (value for value in hoisted(visit.reads.outputs) if value not in self.tables)
-        tables = {value: Table(self.code, value.type) for value in missing}
+        tables = {value: Table(self.code, value.type, self.spec.by_column) for value in missing}
         for condition in filter(self.uniforms.__contains__, conditions):
             allowed.set(allowed.get() & self.uniforms[condition])
         conditions = [condition for condition in conditions if condition not in self.uniforms]

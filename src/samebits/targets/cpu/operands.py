@@ -12,7 +12,7 @@ from samebits.targets.ir import Function, Reg
 from samebits.targets.lowering import llvm_type
 from samebits.targets.packing import byte_offset
 from samebits.targets.tiles import GEOMETRY
-from samebits.targets.tiling import MAX_TILE_COLUMNS, SUM_LENGTH
+from samebits.targets.tiling import MAX_TILE_COLUMNS, MAX_TILE_ROWS, SUM_LENGTH
 
 
 class Operands:
@@ -65,9 +65,11 @@ class Operands:
 class Table:
     """One value for each group of a tile, padded so that whole vectors always fit."""
 
-    def __init__(self, code: Function, type: Type) -> None:
+    def __init__(self, code: Function, type: Type, by_column: bool) -> None:
         self._type, self._stored = type, U8 if type == BOOL else type
-        self._address = code.stack(llvm_type(self._stored), MAX_TILE_COLUMNS + STEP)
+        self._address = code.stack(
+            llvm_type(self._stored), (MAX_TILE_COLUMNS if by_column else MAX_TILE_ROWS) + STEP
+        )
 
     def load(self, index: Reg, lanes: int) -> Reg:
         stored = self._address.at(index, llvm_type(self._stored)).load(
