@@ -1,6 +1,7 @@
 """A whole ResNet-18 training step, before and after `swap`: its time, and its peak memory."""
 
 import multiprocessing
+import os
 import resource
 import warnings
 
@@ -75,6 +76,8 @@ if __name__ == "__main__":
         for swapped in (False, True)
         if kind != "float" or not swapped
     ]
+    # Otherwise glibc keeps freed tensors, and the peak varies by 100 MiB from run to run.
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         peaks = pool.starmap(peak_megabytes, variants, chunksize=1)
     times = medians({variant: training_step(*variant) for variant in variants})

@@ -87,7 +87,8 @@ def _ffi_call(
     target: str, problem: Problem, own: Any, program: int, arrays: Sequence[Any]
 ) -> list[Any]:
     results = [jax.ShapeDtypeStruct(spec.shape, spec.type) for spec in problem.results]
-    return list(jax.ffi.ffi_call(target, [*results, own])(*arrays, program=np.int64(program)))
+    call, size = jax.ffi.ffi_call(target, [*results, own]), problem.results[0].nbytes
+    return list(call(*arrays, program=np.int64(program), result_bytes=np.int64(size)))
 
 
 def call_with_checks(problem: Problem, *arrays: Any) -> list[Any]:

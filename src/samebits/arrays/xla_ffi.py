@@ -1,21 +1,23 @@
 """Handlers for XLA's foreign function interface, through which JAX calls the kernels.
 
-A call has one attribute, which names the program. Its last result is for the handler's own use:
-the failed checks on the CPU, and scratch memory on a GPU.
+A call's attributes are its program and the size of its first result. Its last result is for the
+handler's own use: the failed checks on the CPU, and scratch memory on a GPU.
 """
 
 import ctypes
+import mmap
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from functools import cache
 
-from samebits.targets.cpu.jit import jit
+from samebits.targets.cpu.jit import address_of, jit
 from samebits.targets.cpu.records import MAX_BUFFERS
 from samebits.targets.cuda import driver
 from samebits.targets.cuda.program import Program
-from samebits.targets.ir import Function
+from samebits.targets.ir import Function, Reg
 
 _METADATA_EXTENSION = 1
 _INTERNAL_ERROR = 13
+_HUGE_PAGES_FROM_BYTES = 4 << 20
 _HEAD = (("struct_size", c_size_t), ("extension", c_void_p))
 
 
@@ -110,7 +112,7 @@ VERSION = (0, 3)
 
 @cache
 def host_handler() -> int:
-    """The address of generated code that needs no GIL. Its attribute is a program's record."""
+    """The address of generated code that needs no GIL. Its program is a record's address."""
     code = Function("xla_handler", "ptr", "ptr")
     (frame,) = code.args
     done = code.literal("null", "ptr")
@@ -137,17 +139,29 @@ def host_handler() -> int:
             buffers.at(count + index, "ptr").store(data)
         count += size
     status = buffers.word(count - 1, "ptr")
-    attribute = (
-        frame.at(_Frame.attributes.offset + _Attributes.items.offset).load("ptr").load("ptr")
+    attributes = frame.at(_Frame.attributes.offset + _Attributes.items.offset).load("ptr")
+    program, result_bytes = (
+        attributes.word(index, "ptr").at(_Scalar.value.offset).load("ptr").load(type)
+        for index, type in enumerate(("ptr", "i64"))  # XLA sorts them by name
     )
-    program = attribute.at(_Scalar.value.offset).load("ptr").load("ptr")
+    _ask_for_huge_pages(buffers.word(count - size), result_bytes)
     run = code.literal(jit().address("run_program")).to("inttoptr", "ptr")
     status.store(code.call("i64", run, program, buffers, "i64 0").to("trunc", "i32"))
     code.finish(done)
     return jit().load(str(code), code.name)
 
 
-# The GPU handler's attribute is an index into this. Compiled functions outlive any cache of ours.
+def _ask_for_huge_pages(start: Reg, size: Reg) -> None:
+    """XLA maps a large result afresh, and small pages fault for ten times as long as a kernel."""
+    if advice := getattr(mmap, "MADV_HUGEPAGE", None):
+        code, skipped = start.code, start * -1 & mmap.PAGESIZE - 1
+        advise = code.literal(address_of(ctypes.CDLL(None).madvise)).to("inttoptr", "ptr")
+        with code.when(size >= _HUGE_PAGES_FROM_BYTES):
+            first_page = (start + skipped).to("inttoptr", "ptr")
+            code.call("i32", advise, first_page, size - skipped, f"i32 {advice}")
+
+
+# The GPU handler's program is an index into this. Compiled functions outlive any cache of ours.
 device_programs: list[Program] = []
 
 
