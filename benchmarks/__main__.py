@@ -53,9 +53,9 @@ def row(result):
 
 def summary(results):
     against_own = [r.peers[OWN] / r.ours for r in results if OWN in r.peers]
+    against_fastest = geometric_mean(r.speedup for r in results)
     return (
-        f"Geometric mean over {len(results)} cells: {geometric_mean(r.speedup for r in results):.1f}x "
-        "the fastest peer"
+        f"Geometric mean over {len(results)} cells: {against_fastest:.1f}x the fastest peer"
         + (f", {geometric_mean(against_own):.1f}x the runtime" if against_own else "")
         + f". {sum(r.progress >= 1 for r in results)} meet the goal, "
         + f"and {sum(r.speedup < 1 for r in results)} are behind a peer."

@@ -101,7 +101,7 @@ def _run_warp(function, parameter, first):
 class Driver:
     """The calls that may be made. Any other, such as one that waits or copies, is an error."""
 
-    CUresult, CUdevice_attribute = real.CUresult, real.CUdevice_attribute
+    CUdevice_attribute = real.CUdevice_attribute
 
     def __init__(self, capabilities=((9, 0), (8, 6))):
         self.capabilities, self.initialised = capabilities, False
@@ -130,6 +130,9 @@ class Driver:
 
     def cuDevicePrimaryCtxRetain(self, device):
         return OK, real.CUcontext(100 + int(device))
+
+    def cuCtxGetCurrent(self):
+        return OK, real.CUcontext(100 + self.stack[-1] if self.stack else 0)
 
     def cuCtxPushCurrent(self, context):
         assert isinstance(context, real.CUcontext)

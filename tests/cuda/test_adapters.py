@@ -35,7 +35,8 @@ def torch_on_gpu():
     """No tensor says that it is on the CPU, and none can be read from the host."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(torch.Tensor, "is_cpu", False))
-        stack.enter_context(mock.patch.object(torch_gpu, "gpu_of", lambda *_: (1, STREAM)))
+        stack.enter_context(mock.patch.object(torch.Tensor, "is_cuda", True))
+        stack.enter_context(mock.patch.object(torch_gpu, "gpu_of", lambda *_: (1, lambda: STREAM)))
         for name in ("item", "__int__", "__bool__", "__float__", "tolist"):
             stack.enter_context(
                 mock.patch.object(torch.Tensor, name, side_effect=AssertionError("would wait"))
@@ -216,7 +217,8 @@ def test_the_real_bindings_accept_our_arguments(gpu):
     device = driver.Device(0)
     device._api = real_driver
     for call in (
-        lambda: device.launch(real_driver.CUfunction(1), 1, STREAM, array("Q", [0])),
+        lambda: device.launch(real_driver.CUfunction(1), 1, STREAM, array("Q", [0, 0])),
+        device.is_current,
         lambda: device._call(real_driver.cuModuleLoadData, b"text\0"),
         lambda: device._call(real_driver.cuModuleGetFunction, real_driver.CUmodule(1), b"name"),
         lambda: device.current().__enter__(),

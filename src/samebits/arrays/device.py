@@ -11,10 +11,11 @@ import numpy as np
 from samebits.arrays.host import NUMBER_SPECS, REMEMBERED_CALLS
 from samebits.operations.binding import bind
 from samebits.operations.operation import Operation
-from samebits.targets.cuda.program import Program
+from samebits.targets.cuda.program import WORD, Program
 from samebits.targets.problem import Spec
 
 T = TypeVar("T")
+_double = struct.Struct("<d").pack
 
 
 class DeviceCall:
@@ -37,11 +38,11 @@ def value_spec(operand: Any) -> Spec:
 
 
 def value_bits(operand: Any) -> int:
-    if type(operand) in NUMBER_SPECS:
-        return int.from_bytes(
-            struct.pack("<d" if type(operand) is float else "<q", operand), "little"
-        )
-    return int.from_bytes(operand.tobytes(), "little")
+    if type(operand) is int:
+        return operand & WORD
+    return int.from_bytes(
+        _double(operand) if type(operand) is float else operand.tobytes(), "little"
+    )
 
 
 _uploads: dict[int, dict[Any, Any]] = {}

@@ -1,56 +1,76 @@
-"""Runs an operation on PyTorch's CUDA tensors, on their device's current stream."""
+"""Launches an operation on PyTorch's CUDA tensors, on their device's current stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from samebits.arrays.device import device_call, travels_by_value, uploaded, value_bits, value_spec
-from samebits.arrays.torch_tensors import allocator, from_numpy, materialised, specs_of
+from samebits.arrays.torch_tensors import allocator, from_numpy, specs_of
+from samebits.formula.types import U8
 from samebits.libraries import describe
 from samebits.operations.operation import Operation
 from samebits.targets.cuda import driver
+from samebits.targets.problem import Spec
 
 
-def run(operation: Operation, operands: Sequence[Any], out: Tensor | None) -> list[Tensor]:
-    tensors = [operand for operand in (*operands, out) if isinstance(operand, Tensor)]
-    device = tensors[0].device
-    for index, operand in enumerate((*operands, out)):
+class GpuLauncher:
+    def __init__(self, operation: Operation, operands: Sequence[Any], out: Tensor | None) -> None:
+        self._place = _one_device(operation, (*operands, out))
+        ordinal, self._current_stream = gpu_of(self._place, operation)
+        self._device = driver.device(ordinal)
+
+        self._host_operands: list[tuple[int, Callable[[Any], int]]] = []
+        specs, out_spec = specs_of(operation, operands, out)
+        self.specs = list(specs)
+        for index, operand in enumerate(operands):
+            if travels_by_value(operand):
+                self._host_operands.append((index, value_bits))
+                self.specs[index] = value_spec(operand)
+            elif not isinstance(operand, Tensor):
+                self._host_operands.append((index, lambda array: self._copy_of(array).data_ptr()))
+                (self.specs[index],), _ = specs_of(operation, [self._copy_of(operand)])
+
+        call = device_call(operation, tuple(self.specs), out_spec)
+        self.results, self._program = call.results, call.program
+        self._new_scratch = self.allocator(Spec.dense(U8, (call.program.scratch_bytes,)))
+
+    def launch(self, *words: Any) -> None:
+        arrays, program = list(words), self._program
+        for index, as_word in self._host_operands:
+            arrays[index] = as_word(arrays[index])
+        # The allocator hands this memory out again only behind the work queued on this stream.
+        scratch = self._new_scratch() if program.scratch_bytes else None
+        address = 0 if scratch is None else scratch.data_ptr()
+        program.run(self._device, arrays, address, self._current_stream())
+
+    def pools(self, spec: Spec) -> bool:
+        return False
+
+    def allocator(self, spec: Spec) -> Callable[[], Tensor]:
+        return allocator(spec, self._place)
+
+    def _copy_of(self, array: Any) -> Tensor:
+        return uploaded(array, self._place, partial(from_numpy, device=self._place))
+
+
+def _one_device(operation: Operation, operands: Sequence[Any]) -> torch.device:
+    device = next(operand for operand in operands if isinstance(operand, Tensor)).device
+    for index, operand in enumerate(operands):
         is_data = index < len(operation.tensors)
         if (is_data or isinstance(operand, Tensor)) and getattr(operand, "device", None) != device:
             raise ValueError(
                 f"{operation.call}: the arrays must be on one device, "
                 f"but one is on {device} and another is {describe(operand)}."
             )
-    ordinal, stream = gpu_of(device, operation)
-    operands = [
-        uploaded(o, device, partial(from_numpy, device=device))
-        if type(o) is np.ndarray and o.ndim
-        else o
-        for o in materialised(operation, operands, out)
-    ]
-    specs, out_spec = specs_of(operation, operands, out)
-    specs = tuple(
-        value_spec(o) if travels_by_value(o) else s for o, s in zip(operands, specs, strict=True)
-    )
-    call = device_call(operation, specs, out_spec)
-    results = [] if out is None else [out]
-    results += (allocator(spec, device)() for spec in call.results[len(results) :])
-    words = [o.data_ptr() if isinstance(o, Tensor) else value_bits(o) for o in operands + results]
-    # The allocator hands this memory out again only behind the work queued on this stream.
-    size = call.program.scratch_bytes
-    scratch = torch.empty(size, dtype=torch.uint8, device=device) if size else None
-    call.program.run(
-        driver.device(ordinal), words, 0 if scratch is None else scratch.data_ptr(), stream
-    )
-    return results
+    return device
 
 
-def gpu_of(device: torch.device, operation: Operation) -> tuple[int, int]:
-    """The GPU's ordinal, and its current stream."""
+def gpu_of(device: torch.device, operation: Operation) -> tuple[int, Callable[[], int]]:
+    """The GPU's ordinal, and a function that gives its current stream."""
     if device.type != "cuda" or torch.version.hip:
         raise ValueError(f"{operation.call}: runs on CPUs and NVIDIA GPUs, not on {device}.")
-    return device.index, torch.cuda.current_stream(device).cuda_stream
+    # The public `current_stream` takes as long as the launch.
+    return device.index, partial(torch._C._cuda_getCurrentRawStream, device.index)

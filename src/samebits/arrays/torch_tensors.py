@@ -26,17 +26,15 @@ def _is_real(tensor: Tensor) -> bool:
     return tensor.dtype in _TYPES or tensor.dtype is torch.bfloat16
 
 
-def materialised(operation: Operation, operands: Sequence[Any], out: Tensor | None) -> list[Any]:
-    """PyTorch keeps some negated and all-zero tensors lazily, with no memory that says so."""
-    for tensor in (*operands, out):
-        if isinstance(tensor, Tensor) and tensor.numel():
-            lazy = tensor._is_zerotensor() or tensor.is_neg()
-            if (lazy and tensor is out) or not (lazy or tensor.data_ptr()):
-                raise ValueError(f"{operation.call}: a tensor has no memory of its own to use.")
-    return [
-        o.clone() if isinstance(o, Tensor) and (o.is_neg() or o._is_zerotensor()) else o
-        for o in operands
-    ]
+def is_lazy(operand: Any) -> bool:
+    """PyTorch keeps some negated and all-zero tensors with no memory that says so."""
+    return isinstance(operand, Tensor) and (operand.is_neg() or operand._is_zerotensor())
+
+
+def address_of(tensor: Tensor, operation: Operation) -> int:
+    if tensor.numel() and (is_lazy(tensor) or not tensor.data_ptr()):
+        raise ValueError(f"{operation.call}: a tensor has no memory of its own to use.")
+    return tensor.data_ptr()
 
 
 def specs_of(

@@ -40,11 +40,12 @@ class Audit(Report):
         nodes = self.nodes
         exact = sum(not node.not_reproduced for node in nodes)
         changed = [node for node in nodes if node.would_change]
+        moved = sum(node.would_change or 0 for node in changed)
+        elements = sum(node.elements for node in nodes)
         parts: list[str | Table] = [
-            f"{self.runtime} reproduces {exact} of {len(nodes)} nodes exactly. Under "
-            f"{self.against}, "
-            f"{sum(node.would_change or 0 for node in changed):,} of {sum(node.elements for node in nodes):,} "
-            f"elements would change, in {len(changed)} nodes."
+            f"{self.runtime} reproduces {exact} of {len(nodes)} nodes exactly. "
+            f"Under {self.against}, {moved:,} of {elements:,} elements would change, "
+            f"in {len(changed)} nodes."
         ]
         notable = nodes
         if len(nodes) > _SHOWN:
@@ -62,9 +63,8 @@ class Audit(Report):
             )
         for reason in dict.fromkeys(node.reason for node in self.uncovered):
             kinds = Counter(node.kind for node in self.uncovered if node.reason == reason)
-            parts.append(
-                f"Not covered ({reason}): {', '.join(f'{n} {kind}' for kind, n in kinds.most_common())}."
-            )
+            counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+            parts.append(f"Not covered ({reason}): {counts}.")
         return parts
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The CUDA driver calls that load and launch kernels. None of them waits for the GPU."""
 
-import ctypes
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,9 +61,15 @@ class Device:
         self._context = self._call(api.cuDevicePrimaryCtxRetain, handle)
         self._functions: dict[KernelSpec, Any] = {}
 
+    def is_current(self) -> bool:
+        """The calling thread may have another GPU's context, or none yet."""
+        status, context = self._api.cuCtxGetCurrent()
+        if status:
+            raise CudaError(f"cuCtxGetCurrent failed with {status.name}.")
+        return int(context) == int(self._context)
+
     @contextmanager
     def current(self) -> Iterator[None]:
-        """The calling thread may have another GPU's context, or none yet."""
         self._call(self._api.cuCtxPushCurrent, self._context)
         try:
             yield
@@ -82,16 +87,21 @@ class Device:
             return self._functions[spec]
 
     def launch(self, function: Any, blocks: int, stream: int, words: "array[int]") -> None:
-        """The driver copies the parameter before it returns, so `words` need not outlive this."""
-        parameters = ctypes.c_void_p(words.buffer_info()[0])
-        shape = (blocks, 1, 1, BLOCK, 1, 1)
-        self._call(
-            self._api.cuLaunchKernel, function, *shape, 0, stream, ctypes.addressof(parameters), 0
+        """`words` is the one parameter, and then room for the list of parameters' addresses.
+
+        The driver copies both before it returns.
+        """
+        words[-1], count = words.buffer_info()
+        addresses = words[-1] + 8 * (count - 1)
+        (status,) = self._api.cuLaunchKernel(
+            function, blocks, 1, 1, BLOCK, 1, 1, 0, stream, addresses, 0
         )
+        if status:
+            raise CudaError(f"cuLaunchKernel failed with {status.name}.")
 
     def _call(self, function: Any, *arguments: Any) -> Any:
         status, *results = function(*arguments)
-        if status != self._api.CUresult.CUDA_SUCCESS:
+        if status:
             raise CudaError(f"{function.__name__} failed with {status.name}.")
         return results[0] if results else None
 

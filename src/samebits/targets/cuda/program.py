@@ -16,7 +16,7 @@ from samebits.targets.tiles import geometry
 from samebits.targets.tiling import LANES
 
 ROWS_PER_THREAD = 8  # by column, where no sum fixes the number
-_WORD = (1 << 64) - 1
+WORD = (1 << 64) - 1
 
 
 class Launch:
@@ -42,8 +42,8 @@ class Launch:
             self.slots.append(
                 (len(words), buffer, alignment(value.type, lanes) - 1 if in_vectors else 0)
             )
-            words += [0, *(number & _WORD for axis in walk or () for number in axis)]
-        self.words = array("Q", words)
+            words += [0, *(number & WORD for axis in walk or () for number in axis)]
+        self.words = array("Q", [*words, 0])  # the last is for `Device.launch`
         self.rows_are_aligned = tiling.rows_start_on(lanes)
         self.spec = KernelSpec(
             graph,
@@ -77,10 +77,14 @@ class Program:
 
     def run(self, device: Device, arrays: Sequence[int], scratch: int, stream: int) -> None:
         """`arrays` has each operand's address, or a number's bits, then each result's address."""
-        buffers = [*arrays, *(scratch + offset for offset in self._offsets)]
-        with device.current():
-            for launch in self.launches:
-                launch.run(device, buffers, stream)
+        if not device.is_current():
+            with device.current():
+                return self.run(device, arrays, scratch, stream)
+        if self._offsets:
+            arrays = [*arrays, *[scratch + offset for offset in self._offsets]]
+        for launch in self.launches:
+            launch.run(device, arrays, stream)
+        return None
 
 
 def assembly(problem: Problem, architecture: str) -> str:

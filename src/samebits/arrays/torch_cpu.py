@@ -1,0 +1,51 @@
+"""Launches an operation on PyTorch's CPU tensors, with PyTorch's threads."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.arrays import buffers
+from samebits.arrays.host import host_call
+from samebits.arrays.torch_tensors import allocator, specs_of, torch_type
+from samebits.formula.types import U8
+from samebits.operations.operation import Operation
+from samebits.targets.cpu.threads import adopt_openmp
+from samebits.targets.problem import Spec
+
+# From this size PyTorch's allocator often maps fresh pages for a tensor.
+POOLED_FROM_BYTES = 1 << 22
+
+# A pool of our own would fight PyTorch's spinning workers for the cores.
+adopt_openmp(torch._C.__file__)
+
+
+class CpuLauncher:
+    def __init__(self, operation: Operation, operands: Sequence[Any], out: Tensor | None) -> None:
+        self.specs, out_spec = specs_of(operation, operands, out)
+        self._call = host_call(operation, self.specs, out_spec)
+        self.results = self._call.results
+
+    def launch(self, *words: Any) -> None:
+        call = self._call
+        if failed := call.launch(call.address, torch.get_num_threads(), *words):
+            call.fail(failed)
+
+    def pools(self, spec: Spec) -> bool:
+        return spec.nbytes >= POOLED_FROM_BYTES
+
+    def allocator(self, spec: Spec) -> Callable[[], Tensor]:
+        if not self.pools(spec):
+            return allocator(spec, torch.device("cpu"))
+        dtype = torch_type(spec.type)
+        pooled = buffers.allocator(Spec.dense(U8, (spec.nbytes,)))
+        strides = tuple(step // spec.type.itemsize for step in spec.strides or ())
+
+        def allocate() -> Tensor:
+            # Not a view, or autograd would forbid changing the result in place.
+            storage = torch.from_numpy(pooled()).untyped_storage()
+            tensor = torch.empty(0, dtype=dtype, device="cpu")
+            return tensor.set_(storage, 0, spec.shape, strides)
+
+        return allocate
