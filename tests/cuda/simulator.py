@@ -1,7 +1,7 @@
 """A stand-in for the CUDA driver, whose GPU is this CPU.
 
 It is handed real PTX, and runs the IR that the PTX came from, once for each thread of the grid.
-Threads are greenlets, so that a shuffle can wait for its partner. Arguments are checked as the
+Threads are greenlets, so that they can wait for each other. Arguments are checked as the
 driver's documentation specifies, and so is the alignment of every load and store.
 """
 
@@ -22,11 +22,13 @@ from samebits.arrays.numpy import spec_of
 from samebits.targets import compiler
 from samebits.targets.cpu.jit import jit
 from samebits.targets.cuda import driver, kernel
+from samebits.targets.cuda.team import WARP
 from tests.support.interpreter import running_on
 
 OK, Status = real.CUresult.CUDA_SUCCESS, real.CUresult
 _sources, _entries, _names = {}, {}, itertools.count()
-_registers = (ctypes.c_int64 * 3)()  # block, thread, misaligned bits
+_registers = (ctypes.c_int64 * 4)()  # block, thread, threads in a block, misaligned bits
+BARRIER = object()
 
 
 @ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_uint32, *[ctypes.c_int32] * 3)
@@ -34,6 +36,12 @@ def _shuffle(members, word, distance, clamp):
     return getcurrent().parent.switch((members, word, distance, clamp))
 
 
+@ctypes.CFUNCTYPE(None, ctypes.c_int32)
+def _barrier(_):
+    getcurrent().parent.switch(BARRIER)
+
+
+llvm.add_symbol("simulated_barrier", ctypes.cast(_barrier, ctypes.c_void_p).value)
 llvm.add_symbol("simulated_shuffle", ctypes.cast(_shuffle, ctypes.c_void_p).value)
 _real_ptx = driver.ptx
 
@@ -53,12 +61,12 @@ def _for_host(source, name):
         return (
             f"%a{n} = ptrtoint ptr addrspace(1) {access[1]} to i64\n%b{n} = and i64 %a{n}, "
             f"{int(access[2]) - 1}\n"
-            f"atomicrmw or {register(2)}, i64 %b{n} monotonic\n{access[0].rsplit(',', 1)[0]}, "
+            f"atomicrmw or {register(3)}, i64 %b{n} monotonic\n{access[0].rsplit(',', 1)[0]}, "
             "align 1"
         )
 
     source = re.sub(r"ptx_kernel|byval\(.*?\)", "", source).replace(f"@{kernel.NAME}(", f"@{name}(")
-    for index, special in enumerate(("ctaid", "tid")):
+    for index, special in enumerate(("ctaid", "tid", "ntid")):
         source = source.replace(
             f"call i32 @llvm.nvvm.read.ptx.sreg.{special}.x()", f"load i32, {register(index)}"
         )
@@ -66,8 +74,11 @@ def _for_host(source, name):
         r"^.*, ptr addrspace\(1\) (%\w+), align (\d+)$", noting_alignment, source, flags=re.M
     )
     source = source.replace("llvm.nvvm.shfl.sync.bfly.i32", "simulated_shuffle")
+    source = source.replace("llvm.nvvm.bar.sync", "simulated_barrier")
     assert "nvvm" not in source
-    return source + "declare i32 @simulated_shuffle(i32, i32, i32, i32)"
+    return f"""{source}
+        declare i32 @simulated_shuffle(i32, i32, i32, i32)
+        declare void @simulated_barrier(i32)"""
 
 
 def _entry(spec):
@@ -79,23 +90,32 @@ def _entry(spec):
     return _entries[spec]
 
 
-def _run_warp(function, parameter, first):
-    """Each thread runs until it shuffles. It goes on when all that it names wait at a shuffle."""
-    threads, waiting = [greenlet(function) for _ in range(kernel.WARP)], {}
-    answers = dict.fromkeys(range(kernel.WARP), parameter)
+def _run_together(function, parameter, numbers):
+    """Each thread runs until it shuffles or waits. It goes on when all that it names are there."""
+    threads, waiting = {number: greenlet(function) for number in numbers}, {}
+    answers = dict.fromkeys(numbers, parameter)
     while answers:
-        for lane, answer in answers.items():
-            _registers[1] = first + lane
-            request = threads[lane].switch(answer)
-            waiting |= {} if threads[lane].dead else {lane: request}
-        answers = {}
-        for lane, (members, _, distance, clamp) in waiting.items():
-            named = [other for other in range(kernel.WARP) if members >> other & 1]
-            assert clamp == kernel.WARP - 1
-            assert {lane, lane ^ distance} <= set(named)
-            assert all(waiting[other][0] == members for other in named)
-            answers[lane] = waiting[lane ^ distance][1]
+        for number, answer in answers.items():
+            _registers[1] = number
+            request = threads[number].switch(answer)
+            waiting |= {} if threads[number].dead else {number: request}
+        if BARRIER in waiting.values():
+            assert list(waiting.values()) == [BARRIER] * _registers[2]
+            answers = dict.fromkeys(waiting)
+        else:
+            answers = {number: _shuffled(number, waiting) for number in waiting}
         waiting = {}
+
+
+def _shuffled(number, waiting):
+    (members, _, distance, clamp), lane = waiting[number], number % WARP
+    assert clamp == WARP - 1
+    assert members >> lane & members >> (lane ^ distance) & 1
+    assert waiting[number ^ distance][::2] == (members, distance)
+    if not members & (1 << lane) - 1:
+        named = (number - lane + other for other in range(WARP) if members >> other & 1)
+        assert all(waiting[other][0] == members for other in named)
+    return waiting[number ^ distance][1]
 
 
 class Driver:
@@ -187,11 +207,14 @@ class Driver:
         self.launches.append((ordinal, stream, _sources[text]))
         entry, shuffles = _entry(_sources[text])
         # Backwards, since a GPU promises no order.
+        _registers[2] = threads
         for _registers[0] in reversed(range(blocks)):
-            for first in range(0, threads, kernel.WARP if shuffles else 1):
-                _registers[1] = first
-                _run_warp(entry, copy, first) if shuffles else entry(copy)
-        misaligned, _registers[2] = _registers[2], 0
+            if shuffles:
+                _run_together(entry, copy, range(threads))
+            else:
+                for _registers[1] in range(threads):
+                    entry(copy)
+        misaligned, _registers[3] = _registers[3], 0
         return (Status.CUDA_ERROR_MISALIGNED_ADDRESS if misaligned else OK,)
 
 

@@ -217,7 +217,7 @@ def test_the_real_bindings_accept_our_arguments(gpu):
     device = driver.Device(0)
     device._api = real_driver
     for call in (
-        lambda: device.launch(real_driver.CUfunction(1), 1, STREAM, array("Q", [0, 0])),
+        lambda: device.launch(real_driver.CUfunction(1), 1, 32, STREAM, array("Q", [0, 0])),
         device.is_current,
         lambda: device._call(real_driver.cuModuleLoadData, b"text\0"),
         lambda: device._call(real_driver.cuModuleGetFunction, real_driver.CUmodule(1), b"name"),

@@ -2,13 +2,11 @@
 
 import copy
 import pickle
-from functools import partial
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
-from sklearn.datasets import load_digits
 from torch import nn
 from torch.ao import quantization as ao
 from torch.ao.quantization import quantize_fx
@@ -20,69 +18,18 @@ from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 import samebits as sb
 from samebits.torch import FakeQuantize, LearnableFakeQuantize, swap
 from tests.support import calls
-
-pytestmark = pytest.mark.filterwarnings("ignore")
-DIGITS = load_digits()
-IMAGES, LABELS = (
-    torch.tensor(DIGITS.images[:, None] / 16, dtype=torch.float32),
-    torch.tensor(DIGITS.target),
+from tests.support.training import (
+    IMAGES,
+    LABELS,
+    QCONFIGS,
+    assert_same_state,
+    network,
+    prepared,
+    train,
+    train_through_switches,
 )
 
-
-def network():
-    torch.manual_seed(0)
-    body = [
-        nn.Conv2d(1, 8, 3),
-        nn.ReLU(),
-        nn.Conv2d(8, 6, 3),
-        nn.Sigmoid(),
-        nn.Flatten(),
-        nn.Linear(96, 10),
-    ]
-    return nn.Sequential(ao.QuantStub(), *body, ao.DeQuantStub())
-
-
-def learnable_qconfig():
-    weight = _LearnableFakeQuantize.with_args(
-        observer=ao.MinMaxObserver,
-        quant_min=-128,
-        quant_max=127,
-        dtype=torch.qint8,
-        qscheme=torch.per_tensor_symmetric,
-        use_grad_scaling=True,
-    )
-    return ao.QConfig(
-        _LearnableFakeQuantize.with_args(observer=ao.MovingAverageMinMaxObserver), weight
-    )
-
-
-QCONFIGS = {
-    "plain": partial(ao.get_default_qat_qconfig, "x86", version=0),
-    "fused": partial(ao.get_default_qat_qconfig, "x86", version=1),
-    "learnable": learnable_qconfig,
-}
-
-
-def prepared(kind):
-    model = network().train()
-    model.qconfig = QCONFIGS[kind]()
-    return ao.prepare_qat(model)
-
-
-def train(model, steps, optimizer=None):
-    optimizer = optimizer or torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
-    for batch in torch.arange(steps * 32).reshape(steps, 32) % len(IMAGES):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(IMAGES[batch]), LABELS[batch]).backward()
-        optimizer.step()
-
-
-def assert_same_state(model, other):
-    state, expected = model.state_dict(), other.state_dict()
-    assert list(state) == list(expected)
-    for name, tensor in state.items():
-        assert (tensor.dtype, tensor.shape) == (expected[name].dtype, expected[name].shape), name
-        assert torch.equal(tensor, expected[name]), name
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @pytest.mark.parametrize("kind", QCONFIGS)
@@ -91,16 +38,8 @@ def test_training_ends_with_identical_weights(kind):
     optimizers = [torch.optim.SGD(m.parameters(), 0.1, momentum=0.9) for m in (theirs, ours)]
     assert swap(ours) is ours
     assert sum(isinstance(m, FakeQuantize | LearnableFakeQuantize) for m in ours.modules()) >= 7
-    if kind == "learnable":
-        for module in (*theirs.modules(), *ours.modules()):
-            if isinstance(module, _LearnableFakeQuantize):
-                module.enable_static_estimate()
-    switches = [ao.disable_fake_quant, ao.enable_fake_quant, ao.disable_observer]
     for model, optimizer in zip((theirs, ours), optimizers, strict=True):
-        train(model, 60, optimizer)
-        for switch in switches:
-            model.apply(switch)
-            train(model, 10, optimizer)
+        train_through_switches(model, optimizer)
     assert_same_state(ours, theirs)
     assert not torch.equal(ours[1].weight, network()[1].weight)
 

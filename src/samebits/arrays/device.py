@@ -40,9 +40,8 @@ def value_spec(operand: Any) -> Spec:
 def value_bits(operand: Any) -> int:
     if type(operand) is int:
         return operand & WORD
-    return int.from_bytes(
-        _double(operand) if type(operand) is float else operand.tobytes(), "little"
-    )
+    data = _double(operand) if type(operand) is float else operand.tobytes()
+    return int.from_bytes(data, "little")
 
 
 _uploads: dict[int, dict[Any, Any]] = {}

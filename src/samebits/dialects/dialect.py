@@ -17,6 +17,13 @@ class Gradient(NamedTuple):
     second: Value | None = None
 
 
+class FusedObserver(NamedTuple):
+    """PyTorch's fused observer has arithmetic of its own, which depends on the device."""
+
+    measure: Callable[[Value, Value, Grid], AffineGrid]
+    average: Callable[[Value, Value, Value], Value]  # (old, new, averaging constant)
+
+
 class Verified(NamedTuple):
     """One piece of evidence that a dialect gives its runtime's bits."""
 
@@ -48,6 +55,8 @@ class Dialect(Generic[G]):
     # (a, its grid, b, its grid, the result's grid) -> code
     add: Callable[[Value, G, Value, G, G], Value] | None = None
     requantize: Callable[[Value, G, G], Value] | None = None
+
+    fused_observer: FusedObserver | None = None
 
     # Where fake-quantize lets the gradient through.
     inside: Callable[[Value, G], Value] | None = None

@@ -1,6 +1,7 @@
 """The rules by which runtimes choose a scale and a zero point for a range."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from samebits.dialects.common import as_zero_point, with_zero
 from samebits.formula import (
@@ -22,19 +23,33 @@ EPSILON = 2.0**-23
 SMALLEST_SCALE = 6.1e-5  # FBGEMM keeps the scale a normal float16
 
 
-def observer_rule(
-    low: Value, high: Value, grid: Grid, eps: Value | float = EPSILON, middle: Value | None = None
-) -> AffineGrid:
+@dataclass(frozen=True)
+class ObserverRule:
     """PyTorch's min-max observers, in float32."""
-    codes = grid.codes
-    low, high = with_zero(f32(low), f32(high))
-    if grid.symmetric:
-        scale = maximum(maximum(-low, high) / (codes.steps / 2), eps)
-        zero_point = f64(symmetric_middle(codes) if middle is None else middle)
-    else:
-        scale = maximum((high - low) / codes.steps, eps)
-        zero_point = codes.min - f64(rint(low / scale))
-    return grid.affine(scale, as_zero_point(zero_point, codes))
+
+    divide_by_number: Callable[[Value, float], Value]
+    eps: Value | float = EPSILON
+    middle: Value | None = None  # the zero point of a symmetric grid, if not the usual one
+
+    def __call__(self, low: Value, high: Value, grid: Grid) -> AffineGrid:
+        codes = grid.codes
+        low, high = with_zero(f32(low), f32(high))
+        if grid.symmetric:
+            scale = maximum(self.divide_by_number(maximum(-low, high), codes.steps / 2), self.eps)
+            zero_point = f64(symmetric_middle(codes) if self.middle is None else self.middle)
+        else:
+            scale = maximum(self.divide_by_number(high - low, codes.steps), self.eps)
+            zero_point = codes.min - f64(rint(low / scale))
+        return grid.affine(scale, as_zero_point(zero_point, codes))
+
+
+observer_rule = ObserverRule(lambda tensor, number: tensor / number)
+# On CUDA, PyTorch divides a tensor by a number by multiplying it by the inverse.
+cuda_observer_rule = ObserverRule(lambda tensor, number: tensor * f32(1 / f64(number)))
+
+
+def moving_average(old: Value, new: Value, constant: Value) -> Value:
+    return old + constant * (new - old)
 
 
 def symmetric_middle(codes: Int) -> int:
@@ -44,12 +59,14 @@ def symmetric_middle(codes: Int) -> int:
     return 128 if (codes.min, codes.max) == (0, 255) else (codes.min + codes.max) // 2
 
 
-def fbgemm_rule(low: Value, high: Value, grid: Grid) -> AffineGrid:
+def fbgemm_rule(
+    low: Value, high: Value, grid: Grid, least_scale: float = SMALLEST_SCALE
+) -> AffineGrid:
     """PyTorch's fused observer."""
     codes = grid.codes
     low, high, centred = _fbgemm_range(low, high, grid)
     scale = f32((f64(high) - f64(low)) / codes.steps)
-    low, high, wide_scale = _with_usable_scale(low, high, f64(scale), grid)
+    low, high, wide_scale = _with_usable_scale(low, high, f64(scale), grid, least_scale)
     below, above = f64(low) / wide_scale, f64(high) / wide_scale
     from_low = abs(codes.min) + abs(below) < abs(codes.max) + abs(above)
     zero_point = where(from_low, codes.min - below, codes.max - above)
@@ -82,11 +99,13 @@ def _fbgemm_range(low: Value, high: Value, grid: Grid) -> tuple[Value, Value, Va
 
 
 def _with_usable_scale(
-    low: Value, high: Value, scale: Value, grid: Grid
+    low: Value, high: Value, scale: Value, grid: Grid, least_scale: float = SMALLEST_SCALE
 ) -> tuple[Value, Value, Value]:
     """Replace a vanishing scale, and stretch the range to suit a small one."""
     scale = where(is_finite(1 / f32(scale)), scale, 0.1)
-    smallest = f32(SMALLEST_SCALE)
+    if not least_scale:
+        return low, high, f64(f32(scale))
+    smallest = f32(least_scale)
     small = scale < f64(smallest)
     span, gain = smallest * grid.codes.steps, smallest / f32(scale)
     stretched_low = where(equal(low, 0), low, where(equal(high, 0), -span, low * gain))

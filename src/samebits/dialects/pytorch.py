@@ -11,8 +11,8 @@ from samebits.dialects.common import (
     within_codes,
 )
 from samebits.dialects.derived import masked
-from samebits.dialects.dialect import Dialect, Gradient, Verified
-from samebits.dialects.measuring import fbgemm_rule, observer_rule
+from samebits.dialects.dialect import Dialect, FusedObserver, Gradient, Verified
+from samebits.dialects.measuring import fbgemm_rule, moving_average, observer_rule
 from samebits.formula import (
     F16,
     F32,
@@ -163,6 +163,8 @@ def _addend(q: Value, grid: AffineGrid) -> Value:
     return fma(scale, f32(q), scale * -f32(grid.zero_point))
 
 
+FUSED_OBSERVER = FusedObserver(fbgemm_rule, moving_average)
+
 PYTORCH = Dialect(
     name="pytorch",
     description="PyTorch 2.12 and 2.14 on an x86 CPU; measures as its observers do",
@@ -173,6 +175,7 @@ PYTORCH = Dialect(
     measure=observer_rule,
     fake_quantize=fake_quantize,
     add=add,
+    fused_observer=FUSED_OBSERVER,
     inside=inside,
     learnable_gradient=learnable_gradient,
     fractional_channel_zero_points=True,

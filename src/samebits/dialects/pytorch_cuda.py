@@ -7,9 +7,9 @@ from functools import partial
 from samebits.dialects import pytorch
 from samebits.dialects.common import clamp_to_codes, replace_nan, steps_from_zero, within_codes
 from samebits.dialects.derived import masked
-from samebits.dialects.dialect import Dialect, Gradient, Verified
-from samebits.dialects.measuring import observer_rule
-from samebits.formula import AffineGrid, Value, cast, clamp, f32, f64, rint
+from samebits.dialects.dialect import Dialect, FusedObserver, Gradient, Verified
+from samebits.dialects.measuring import cuda_observer_rule, fbgemm_rule
+from samebits.formula import AffineGrid, Value, cast, clamp, f32, f64, fma, rint
 
 Order = Callable[[Value, AffineGrid], Value]
 
@@ -45,6 +45,10 @@ def learnable_gradient(dy: Value, x: Value, grid: AffineGrid, factor: Value) -> 
     return pytorch.learnable_gradient(dy, x, grid, factor, pytorch.zero_point_after)
 
 
+def moving_average(old: Value, new: Value, constant: Value) -> Value:
+    return fma(constant, new - old, old)
+
+
 def fake_quantize_2020(order: Order, x: Value, grid: AffineGrid) -> Value:
     return back_in_float32(order(f32(x), grid), grid)
 
@@ -75,8 +79,9 @@ CUDA = Dialect(
     grid=AffineGrid,
     quantize=quantize,
     dequantize=pytorch.dequantize_by_given_scale,
-    measure=observer_rule,
+    measure=cuda_observer_rule,
     fake_quantize=fake_quantize,
+    fused_observer=FusedObserver(partial(fbgemm_rule, least_scale=0), moving_average),
     inside=pytorch.inside,
     learnable_gradient=learnable_gradient,
     fractional_channel_zero_points=True,

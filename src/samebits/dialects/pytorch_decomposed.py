@@ -3,6 +3,7 @@
 from samebits.dialects.common import steps_from_zero
 from samebits.dialects.dialect import Dialect, Verified
 from samebits.dialects.measuring import observer_rule
+from samebits.dialects.pytorch import FUSED_OBSERVER
 from samebits.formula import AffineGrid, Value, cast, f32, f64, rint, widen
 
 
@@ -34,5 +35,6 @@ DIALECTS = (
         quantize=quantize,
         dequantize=dequantize,
         measure=observer_rule,
+        fused_observer=FUSED_OBSERVER,
     ),
 )

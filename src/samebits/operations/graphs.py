@@ -98,9 +98,8 @@ def _extremes(trace: Trace, x: Value) -> list[Value]:
 
 def _observe(trace: Trace, x: Value) -> list[Value]:
     grid = grids.blank(trace.operation.forms[0], F32)
-    averages = trace.operation.option == observing.AVERAGE
-    state = [*trace.pairs[0], *trace.pairs[1]]
-    return per_group(*observing.observe(trace.dialect, grid, averages, x, state, trace.numbers))
+    kind, state = trace.operation.option, [*trace.pairs[0], *trace.pairs[1]]
+    return per_group(*observing.observe(trace.dialect, grid, kind, x, state, trace.numbers))
 
 
 _OUTPUTS: dict[str, Callable[..., list[Value]]] = {

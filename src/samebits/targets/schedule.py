@@ -43,13 +43,13 @@ class Schedule:
     scratch_bytes: int
 
 
-def schedule(problem: Problem, *, short_runs: bool = False) -> Schedule:
+def schedule(problem: Problem, *, thread_run: int | None = None) -> Schedule:
     """A tile that holds whole groups is measured and then used while it is in cache.
 
-    With `short_runs`, no row of a tile is longer than those of a sum.
+    A target with thousands of threads gives `thread_run`, the longest row of a tile.
     """
     graph, count = problem.graph, len(problem.specs)
-    planner = _Planner(count + len(graph.outputs), short_runs)
+    planner = _Planner(count + len(graph.outputs), thread_run)
     sources = {}
     for index, (value, spec) in enumerate(zip(problem.arguments, problem.specs, strict=True)):
         place = Place(index, problem.walk(value, spec))
@@ -66,9 +66,9 @@ def schedule(problem: Problem, *, short_runs: bool = False) -> Schedule:
 
 
 class _Planner:
-    def __init__(self, first_scratch: int, short_runs: bool) -> None:
+    def __init__(self, first_scratch: int, thread_run: int | None) -> None:
         self.first_scratch = first_scratch
-        self.short_runs = short_runs
+        self.thread_run = thread_run
         self.stages: list[Stage] = []
         self.scratch: list[int] = []
         self.checks_done = 0
@@ -89,11 +89,13 @@ class _Planner:
 
         graph = Graph(tuple(value for value, _ in results), checks)
         places = [sources[value] for value in graph.inputs] + [place for _, place in results]
-        bounded = self.short_runs or graph.has_totals or any(place.walk for place in places)
+        run = None if graph.has_totals else self.thread_run
+        bounded = graph.has_totals or any(place.walk for place in places)
         tiling = tile(
             layout if graph.has_groups else _ungrouped(layout.size, graph, places),
             reduces=bool(graph.reductions),
-            longest_run=SUM_LENGTH if bounded else None,
+            longest_run=run or (SUM_LENGTH if bounded else None),
+            narrow=run is not None,
         )
         if graph.reductions and not tiling.holds_whole_groups:
             self.split(results, graph, sources, layout, tiling)
@@ -140,8 +142,10 @@ class _Planner:
                 unpacked.append((results[index][1], place))
 
         graph = Graph(tuple(value for value, _ in results), checks)
-        inputs = [self.spread(value, sources[value], tiling.spread) for value in graph.inputs]
-        places = (*inputs, *(place for _, place in results))
+        if tiling.spread:
+            per_channel = {v: sources[v] for v in graph.inputs if v.level == Level.GROUP}
+            sources = {**sources, **self.spread(per_channel, tiling.spread)}
+        places = (*(sources[value] for value in graph.inputs), *(place for _, place in results))
         self.stages.append(Stage(graph, tiling, places, self.checks_done))
         self.checks_done += len(checks)
 
@@ -149,19 +153,19 @@ class _Planner:
         for source, place in unpacked:
             self.plan([(cast(flags, BOOL), place)], (), {flags: source}, Layout(1, 1, size))
 
-    def spread(self, value: Value, place: Place, over: Layout | None) -> Place:
-        """A per-channel input, repeated to give one value for each column."""
-        if over is None or value.level != Level.GROUP:
-            return place
-        source, copy = argument("source", value.type, Level.GROUP), self.allocate(value, over.size)
+    def spread(self, inputs: Sources, over: Layout) -> Sources:
+        """Per-channel inputs, repeated to give one value for each column."""
+        copies = {value: self.allocate(value, over.size) for value in inputs}
         outer, channels, inner, _ = over
         tiling = Tiling(True, 1, over.size, outer, channels, outer, channels, False)
         if inner > 1:
             tiling = Tiling(
                 False, outer, channels * inner, channels, inner, MAX_TILE_ROWS, inner, False
             )
-        self.emit([(repeat(source, Level.ELEMENT), copy)], (), {source: place}, tiling)
-        return copy
+        if inputs:
+            repeated = [(repeat(value, Level.ELEMENT), copy) for value, copy in copies.items()]
+            self.emit(repeated, (), inputs, tiling)
+        return copies
 
     def gather(self, value: Value, place: Place, count: int) -> Place:
         """A dense copy of parameters that have gaps, or another order than the elements."""

@@ -5,6 +5,7 @@ has. A tile is a rectangle of a slab. The tiles of a sum depend on the layout al
 its order on every target.
 """
 
+from math import gcd
 from typing import NamedTuple
 
 from samebits.targets.problem import Layout
@@ -68,12 +69,17 @@ class Tiling(NamedTuple):
         return rows_aligned and (self.slabs == 1 or self.extent % multiple == 0)
 
 
-def tile(layout: Layout, *, reduces: bool, longest_run: int | None = None) -> Tiling:
-    """`longest_run` bounds the length of a tile's rows. For a sum it must be SUM_LENGTH."""
+def tile(
+    layout: Layout, *, reduces: bool, longest_run: int | None = None, narrow: bool = False
+) -> Tiling:
+    """`longest_run` bounds the length of a tile's rows, and `narrow` takes few columns at a time.
+
+    A sum needs a `longest_run` of SUM_LENGTH, and is never `narrow`.
+    """
     outer, channels, inner, block_size = layout
     if block_size is None:
         if inner == 1 or (0 < inner < SHORT_ROW and outer >= 8):
-            return _channels_by_column(layout, reduces)
+            return _channels_by_column(layout, reduces, narrow)
         return _by_row(outer, channels * inner, channels, inner, False, reduces, longest_run)
     block_size = min(block_size, channels)
     if inner > 1:
@@ -107,15 +113,17 @@ def _by_row(
     return Tiling(False, slabs, extent, rows, length, tile_rows, tile_length, own_groups)
 
 
-def _channels_by_column(layout: Layout, reduces: bool) -> Tiling:
+def _channels_by_column(layout: Layout, reduces: bool, narrow: bool) -> Tiling:
     outer, channels, inner, _ = layout
     period, copies = channels * inner, 1
     if period < MAX_TILE_COLUMNS // 4 and layout.size >= TILE_ELEMENTS:
         copies = max(min(MAX_TILE_COLUMNS // period, outer // 16), 1)
         copies -= copies % LANES if copies > LANES else 0
+        copies = min(copies, LANES // gcd(period, LANES)) if narrow else copies
     length = period * copies
     tile_length = max(min(length, MAX_TILE_COLUMNS), 1)
     tile_rows = max(4 * TILE_ELEMENTS // tile_length, SUM_ROWS if reduces else 1)
+    tile_rows = SUM_ROWS if narrow else tile_rows
     spread = Layout(copies, channels, inner) if length > channels else None
     rows = -(-outer // copies)
     return Tiling(True, 1, layout.size, rows, length, tile_rows, tile_length, False, spread)

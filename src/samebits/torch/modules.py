@@ -16,7 +16,7 @@ from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantiz
 from samebits.arrays.torch import execute, is_exporting_to_onnx, is_tracing
 from samebits.dialects.measuring import symmetric_middle
 from samebits.dialects.registry import find
-from samebits.operations.observing import AVERAGE
+from samebits.operations.observing import AVERAGE, FUSED
 from samebits.operations.operation import LEARNABLE, Operation
 from samebits.params import Affine, Dynamic
 from samebits.torch.observers import Step, form_of, new_observer
@@ -42,8 +42,8 @@ class _Quantizer(quantization.FakeQuantizeBase):
     def _set_up(self, dialect: str, *, fused: bool, middle: int | None = None) -> None:
         observer = self.activation_post_process
         self.dialect, self.fused = find(dialect).name, fused
-        rule = "pytorch-fused" if fused and dialect.startswith("pytorch") else dialect
-        self._step = Step.of(observer, rule, middle) if hasattr(observer, "min_val") else None
+        observes = hasattr(observer, "min_val")
+        self._step = Step.of(observer, dialect, fused, middle) if observes else None
         self._operation = Operation("fake_quantize", dialect, (form_of(observer),), self._option)
         self._remember_switch()
 
@@ -114,7 +114,7 @@ class FakeQuantize(_Quantizer, quantization.FakeQuantize):
         factory_kwargs: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(new_observer(params, observer, averaging_constant))  # type: ignore[no-untyped-call]
-        self._set_up(dialect, fused=observer == "fused", middle=symmetric_middle(params.dtype))
+        self._set_up(dialect, fused=observer == FUSED, middle=symmetric_middle(params.dtype))
         self.to((factory_kwargs or {}).get("device"))
 
     def forward(self, X: Tensor) -> Tensor:
@@ -163,7 +163,7 @@ class LearnableFakeQuantize(_Quantizer, _LearnableFakeQuantize):
             channel_len=channels or -1,
             use_grad_scaling=use_grad_scaling,
         )
-        self._set_up(dialect, fused=observer == "fused", middle=symmetric_middle(params.dtype))
+        self._set_up(dialect, fused=observer == FUSED, middle=symmetric_middle(params.dtype))
         self._symmetric_zero_point = symmetric_middle(params.dtype)
         self.to((factory_kwargs or {}).get("device"))
 

@@ -12,11 +12,10 @@ from torch.nn.parallel import DistributedDataParallel
 from samebits.arrays import torch_kernels
 from samebits.arrays.torch import execute, is_tracing
 from samebits.formula import Int
-from samebits.operations.observing import AVERAGE
+from samebits.operations.observing import AVERAGE, FUSED, KINDS, MIN_MAX
 from samebits.operations.operation import Form, Operation
 from samebits.params import Dynamic
 
-KINDS = ("min-max", AVERAGE, "fused")
 _SYMMETRIC = (torch.per_tensor_symmetric, torch.per_channel_symmetric)
 _PER_CHANNEL = (torch.per_channel_affine, torch.per_channel_symmetric)
 _TYPES = {"uint8": torch.quint8, "int8": torch.qint8, "int32": torch.qint32}
@@ -48,9 +47,9 @@ def new_observer(params: Dynamic, kind: str, averaging_constant: float) -> Any:
         settings |= {"quant_min": codes.min, "quant_max": codes.max}
     if per_channel:
         settings["ch_axis"] = params.axis
-    if kind != "min-max":
+    if kind != MIN_MAX:
         settings["averaging_constant"] = averaging_constant
-    name = "MovingAverage" * (kind != "min-max") + "PerChannel" * per_channel + "MinMaxObserver"
+    name = "MovingAverage" * (kind != MIN_MAX) + "PerChannel" * per_channel + "MinMaxObserver"
     return getattr(quantization, name).with_args(**settings)
 
 
@@ -74,9 +73,9 @@ class Step(NamedTuple):
     middle: int
 
     @staticmethod
-    def of(observer: Any, dialect: str, middle: int | None = None) -> "Step":
+    def of(observer: Any, dialect: str, fused: bool, middle: int | None) -> "Step":
         form = form_of(observer)
-        option = AVERAGE if hasattr(observer, "averaging_constant") else "min-max"
+        option = FUSED if fused else AVERAGE if hasattr(observer, "averaging_constant") else MIN_MAX
         operation = Operation("observe", dialect, (form._replace(kind="observed"), form), option)
         return Step(operation, symmetric_zero_point(observer) if middle is None else middle)
 
@@ -88,7 +87,7 @@ class Step(NamedTuple):
             _fit_channels(state, module, x.shape[axis] if -x.ndim <= axis < x.ndim else 0)
         if (group := _data_parallel_group()) and module.training and module.synchronize:
             x = _extremes_of_all_ranks(x, operation.forms[0], group)
-        constant = float(observer.averaging_constant) if operation.option == AVERAGE else 0.0
+        constant = 0.0 if operation.option == MIN_MAX else float(observer.averaging_constant)
         parameters = (*state, constant, observer.eps, self.middle, observing, updating)
         if not is_tracing():
             call, words = torch_kernels.prepare(operation, (x, *parameters))

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from samebits.targets import compiler
-from samebits.targets.cuda.kernel import BLOCK, NAME, KernelSpec, kernel_ir
+from samebits.targets.cuda.kernel import NAME, KernelSpec, kernel_ir
 
 # PTX for one of these also runs on every later GPU.
 ARCHITECTURES = (70, 75, 80, 86, 89, 90, 100, 120)
@@ -86,7 +86,9 @@ class Device:
                 )
             return self._functions[spec]
 
-    def launch(self, function: Any, blocks: int, stream: int, words: "array[int]") -> None:
+    def launch(
+        self, function: Any, blocks: int, threads: int, stream: int, words: "array[int]"
+    ) -> None:
         """`words` is the one parameter, and then room for the list of parameters' addresses.
 
         The driver copies both before it returns.
@@ -94,7 +96,7 @@ class Device:
         words[-1], count = words.buffer_info()
         addresses = words[-1] + 8 * (count - 1)
         (status,) = self._api.cuLaunchKernel(
-            function, blocks, 1, 1, BLOCK, 1, 1, 0, stream, addresses, 0
+            function, blocks, 1, 1, threads, 1, 1, 0, stream, addresses, 0
         )
         if status:
             raise CudaError(f"cuLaunchKernel failed with {status.name}.")

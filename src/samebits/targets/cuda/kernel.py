@@ -1,7 +1,7 @@
 """The loops around a graph on the GPU.
 
 By row, a team of neighbouring threads takes a tile of one row, a vector each in turn, and combines
-its reductions with shuffles. By column, one thread takes a vector of columns down a tile's rows.
+its reductions. By column, one thread takes a vector of columns down a tile's rows.
 Either way a thread keeps its groups, so their parameters are prepared once, in registers.
 """
 
@@ -11,18 +11,18 @@ from typing import NamedTuple
 from samebits.formula.graph import Graph, hoisted, passes_before
 from samebits.formula.value import Level, Value
 from samebits.targets.cuda.memory import GLOBAL, Array
+from samebits.targets.cuda.team import SHARED_MEMORY, Team, special_register
 from samebits.targets.ir import Function, Reg, Variable
 from samebits.targets.lowering import Lowering, llvm_type
 from samebits.targets.problem import is_packed
 from samebits.targets.tiles import GEOMETRY, Tile
 
 NAME = "samebits"
-BLOCK = 256  # threads
-WARP = 32
-IN_FLIGHT = 4  # vectors that a thread loads before it waits for the first
+IN_FLIGHT = 16  # elements that a thread loads before it waits for the first
+SUM_LANES, SUM_IN_FLIGHT = 2, 16
 
 # The kernel's one parameter. Each input and output follows, as its address or value and its walk.
-HEADER = ("tiles", "team_bits", *GEOMETRY)
+HEADER = ("tiles", "team_bits", "backwards", *GEOMETRY)
 
 
 class KernelSpec(NamedTuple):
@@ -43,35 +43,40 @@ def lanes_of(graph: Graph) -> int:
         return 8
     # Wide steps would take more registers than a thread has.
     wide = any(step.type.itemsize == 8 and step.level == Level.ELEMENT for step in graph.steps)
-    if graph.has_totals or wide or not sizes:
+    if graph.has_totals:
+        return SUM_LANES
+    if wide or not sizes:
         return 4
     return 16 if max(sizes) == 1 else 8 if min(sizes) <= 2 else 4
 
 
+def batch_of(graph: Graph) -> int:
+    """How many vectors a thread has in flight."""
+    return max((SUM_IN_FLIGHT if graph.has_totals else IN_FLIGHT) // lanes_of(graph), 2)
+
+
 def kernel_ir(spec: KernelSpec) -> str:
-    return str(_Writer(spec).code)
+    return SHARED_MEMORY + str(_Writer(spec).code)
 
 
 class _Writer:
     def __init__(self, spec: KernelSpec) -> None:
         self.spec, graph = spec, spec.graph
         self.values, self.lanes = graph.inputs + graph.outputs, lanes_of(graph)
-        size = len(HEADER) + sum(1 + 2 * axes for axes in spec.walk_axes)
-        self.code = code = Function(NAME, "void", f"ptr byval([{size} x i64])", prefix="ptx_kernel")
-        words = (code.literal(code.args[0].name, "ptr").word(index) for index in range(size))
+        length = len(HEADER) + sum(1 + 2 * axes for axes in spec.walk_axes)
+        self.code = code = Function(
+            NAME, "void", f"ptr byval([{length} x i64])", prefix="ptx_kernel"
+        )
+        words = (code.literal(code.args[0].name, "ptr").word(index) for index in range(length))
         header = {name: next(words) for name in HEADER}
         self.words = [[next(words) for _ in range(1 + 2 * axes)] for axes in spec.walk_axes]
 
-        block, thread = (
-            code.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}.x").to("zext", "i64")
-            for name in ("ctaid", "tid")
-        )
-        self.team = code.literal(1) << header["team_bits"]
-        self.member = thread & self.team - 1
-        self.first_in_warp = thread - self.member & WARP - 1
-        number = (block * BLOCK + thread).apply("lshr", header["team_bits"])
+        block, size, thread = (special_register(code, name) for name in ("ctaid", "ntid", "tid"))
+        self.team = Team(code.literal(1) << header["team_bits"], thread)
+        number = (block * size + thread).apply("lshr", header["team_bits"])
         with code.when(number >= header["tiles"]):
             code.finish()
+        number = header["backwards"].differs(0).choose(header["tiles"] - 1 - number, number)
         self.tile = Tile(number, header, spec.by_column)
 
         once = Lowering(code, 1, {}, self.load_uniform)
@@ -88,7 +93,7 @@ class _Writer:
         results = {
             slot: self.groups[self.values[slot]] for slot in slots if slot not in per_element
         }
-        with code.when(self.member.equals(0)):
+        with code.when(self.team.member.equals(0)):
             for slot, result in results.items():
                 self.array(slot).store(self.tile.first_result, self.tile.groups, result)
         code.finish()
@@ -129,37 +134,44 @@ class _Writer:
 
         for batch in self.batches():
             loaded = [
-                {value: self.array(self.values.index(value)).load(*span) for value in sources}
+                {value: self.array(self.values.index(value)).load(*span[:2]) for value in sources}
                 for span in batch
             ]
-            for (start, count), elements in zip(batch, loaded, strict=True):
+            for (start, count, exists), elements in zip(batch, loaded, strict=True):
                 lowering = Lowering(self.code, self.lanes, scalars, (vectors | elements).get)
-                for reduction, so_far in running.items():
-                    terms = lowering.terms(reduction, count)
-                    so_far.set(lowering.combine(reduction, terms, so_far.get()))
-                for slot in slots:
-                    self.array(slot).store(start, count, lowering[self.values[slot]])
+                with self.code.when(exists):
+                    for reduction, so_far in running.items():
+                        terms = lowering.terms(reduction, count)
+                        so_far.set(lowering.combine(reduction, terms, so_far.get()))
+                    for slot in slots:
+                        self.array(slot).store(start, count, lowering[self.values[slot]])
 
         for reduction, so_far in running.items():
-            result = (
-                so_far.get() if self.spec.by_column else self.across_team(reduction, so_far, wide)
-            )
+            own = so_far.get()
+            result = own if self.spec.by_column else self.team.combined(reduction, own, wide)
             self.groups.known[reduction] = result
 
-    def batches(self) -> Iterator[list[tuple[Reg, Reg | None]]]:
-        """Yields inside a loop over several whole vectors at once, then in one over the rest."""
+    def batches(self) -> Iterator[list[tuple[Reg, Reg | None, Reg]]]:
+        """Yields inside a loop over several whole vectors at once, then in one over the rest.
+
+        Each comes with whether it exists. One that does not repeats the first, so it can be loaded.
+        """
         code, step, span = self.code, Variable(self.code.literal(0)), self.spans()
         if not any(self.spec.walk_axes):
-            several = IN_FLIGHT if self.lanes == 4 else IN_FLIGHT // 2
             with code.loop() as leave_if:
-                batch = [span(step.get() + ahead) for ahead in range(several)]
-                leave_if(batch[-1][1] < self.lanes)
-                yield [(start, None) for start, _ in batch]
-                step.set(step.get() + several)
+                spans = [span(step.get() + ahead) for ahead in range(batch_of(self.spec.graph))]
+                first, whole = spans[0][0], [count >= self.lanes for _, count in spans]
+                leave_if(whole[0].equals("false"))
+                yield [
+                    (exists.choose(start, first), None, exists)
+                    for (start, _), exists in zip(spans, whole, strict=True)
+                ]
+                for exists in whole:
+                    step.set(step.get() + exists.to("zext", "i64"))
         with code.loop() as leave_if:
             start, count = span(step.get())
             leave_if(count <= 0)
-            yield [(start, count)]
+            yield [(start, count, code.literal("true", "i1"))]
             step.set(step.get() + 1)
 
     def spans(self) -> Callable[[Reg], tuple[Reg, Reg]]:
@@ -171,41 +183,8 @@ class _Writer:
             return start, (step < tile.rows).choose(count, 0)
 
         def along_the_row(step: Reg) -> tuple[Reg, Reg]:
-            offset = (step * self.team + self.member) * self.lanes
+            offset = (step * self.team.size + self.team.member) * self.lanes
             return row_start + offset, (length - offset).at_most(self.lanes)
 
         row_start, length = tile.run(0)
         return down_the_columns if self.spec.by_column else along_the_row
-
-    def across_team(self, reduction: Value, own: Variable, lowering: Lowering) -> Reg:
-        """Every member gets the team's result.
-
-        For a sum, the team's vectors together are the CPU's lanes, and are halved as they are.
-        """
-        code = self.code
-        if reduction.op != "total":
-            own = Variable(lowering.fold_lanes(reduction, own.get(), self.lanes))
-        members = (((code.literal(1) << self.team) - 1) << self.first_in_warp).to("trunc", "i32")
-        distance = Variable(self.team // 2)
-        with code.loop() as leave_if:
-            leave_if(distance.get().equals(0))
-            lanes = self.lanes if reduction.op == "total" else 1
-            other = _exchange(
-                own.get(), lanes * reduction.type.itemsize // 4, members, distance.get()
-            )
-            own.set(lowering.combine(reduction, other, own.get()))
-            distance.set(distance.get() // 2)
-        return lowering.fold_lanes(reduction, own.get(), lanes)
-
-
-def _exchange(value: Reg, words: int, members: Reg, distance: Reg) -> Reg:
-    """`value` as the thread holds it whose number differs from this one's in the bit `distance`."""
-    code, lane = value.code, distance.to("trunc", "i32")
-    vector = value.to("bitcast", f"<{words} x i32>")
-    for index in range(words):
-        word = code.value("i32", f"extractelement {vector}, i32 {index}")
-        word = code.call(
-            "i32", "llvm.nvvm.shfl.sync.bfly.i32", members, word, lane, f"i32 {WARP - 1}"
-        )
-        vector = code.value(vector.type, f"insertelement {vector}, {word}, i32 {index}")
-    return vector.to("bitcast", value.type)

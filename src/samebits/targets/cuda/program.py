@@ -8,14 +8,17 @@ from typing import Any
 from samebits.formula.graph import without_shortcuts
 from samebits.formula.value import Level
 from samebits.targets.cuda.driver import Device, ptx
-from samebits.targets.cuda.kernel import BLOCK, IN_FLIGHT, WARP, KernelSpec, lanes_of
+from samebits.targets.cuda.kernel import KernelSpec, batch_of, lanes_of
 from samebits.targets.cuda.memory import alignment
+from samebits.targets.cuda.team import BLOCK, WARP
 from samebits.targets.problem import Problem
 from samebits.targets.schedule import Stage, schedule
 from samebits.targets.tiles import geometry
 from samebits.targets.tiling import LANES
 
 ROWS_PER_THREAD = 8  # by column, where no sum fixes the number
+LONGEST_RUN = 1 << 14  # of a block that measures a row, and then finds it in the cache
+SMALL_BLOCK = 128
 WORD = (1 << 64) - 1
 
 
@@ -29,13 +32,15 @@ class Launch:
             tile_rows = ROWS_PER_THREAD if free else tiling.tile_rows
             tiling, team = tiling._replace(tile_rows=tile_rows, tile_length=lanes), 1
         else:
-            tiling = tiling._replace(tile_rows=1)
-            wanted = 1 << ((tiling.tile_length - 1) // (lanes * IN_FLIGHT)).bit_length()
-            most = WARP if graph.reductions else BLOCK
-            team = LANES // lanes if graph.has_totals else min(wanted, most)
-        self.blocks = -(-tiling.tiles * team // BLOCK)
+            per_thread = lanes * batch_of(graph)
+            team = min(1 << ((tiling.tile_length - 1) // per_thread).bit_length(), BLOCK)
+            team = LANES // lanes if graph.has_totals else team
+            length = tiling.tile_length if graph.reductions else team * per_thread
+            tiling = tiling._replace(tile_rows=1, tile_length=length)
+        self.threads = team if team > WARP else SMALL_BLOCK
+        self.blocks = -(-tiling.tiles * team // self.threads)
 
-        words = [tiling.tiles, team.bit_length() - 1, *geometry(tiling)]
+        words = [tiling.tiles, team.bit_length() - 1, stage.revisits, *geometry(tiling)]
         self.slots: list[tuple[int, int, int]] = []  # word, buffer, the bits that misalign it
         for value, (buffer, walk) in zip(graph.inputs + graph.outputs, stage.places, strict=True):
             in_vectors = value.level == Level.ELEMENT and not walk
@@ -62,7 +67,7 @@ class Launch:
         key = (device, self.rows_are_aligned and not misaligned)
         if key not in self._functions:
             self._functions[key] = device.function(self.spec._replace(aligned=key[1]))
-        device.launch(self._functions[key], self.blocks, stream, words)
+        device.launch(self._functions[key], self.blocks, self.threads, stream, words)
 
 
 class Program:
@@ -70,7 +75,7 @@ class Program:
 
     def __init__(self, problem: Problem) -> None:
         graph = without_shortcuts(problem.without_checks().graph)
-        plan = schedule(replace(problem, graph=graph), short_runs=True)
+        plan = schedule(replace(problem, graph=graph), thread_run=LONGEST_RUN)
         numbers = frozenset(i for i, spec in enumerate(problem.specs) if spec.strides is None)
         self.launches = [Launch(stage, numbers) for stage in plan.stages if stage.tiling.tiles]
         self.scratch_bytes, self._offsets = plan.scratch_bytes, plan.scratch_offsets
