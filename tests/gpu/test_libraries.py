@@ -21,8 +21,13 @@ MODULES = [
     lambda: FakeQuantize(),
     lambda: FakeQuantize(sb.Dynamic("int8", 1), observer="fused"),
     lambda: LearnableFakeQuantize(),
-    lambda: LearnableFakeQuantize(sb.Dynamic("int4", 0), channels=300).enable_param_learning(),
+    lambda: learning(LearnableFakeQuantize(sb.Dynamic("int4", 0), channels=300)),
 ]
+
+
+def learning(module):
+    module(torch.from_numpy(DATA))
+    return module.enable_param_learning()
 
 
 def both_passes(module, x):

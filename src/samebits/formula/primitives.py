@@ -134,7 +134,7 @@ def branch(condition: Value, a: Operand, b: Operand) -> Value:
 def shortcut(exact: Value, valid: Value, cheap: Value) -> Value:
     """`exact`, with a promise that `cheap` has the same bits wherever `valid` holds.
 
-    Only the CPU takes it, where it holds for a whole vector. The interpreter never does, so
+    A kernel takes it where it holds for a whole vector. The interpreter never does, so
     comparing the two tests the promise.
     """
     return node("shortcut", exact.type, *where(valid, cheap, exact).args)

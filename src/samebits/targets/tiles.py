@@ -28,6 +28,7 @@ class Tile:
         self._slab = overall_band // sizes["bands"]
         self._first_row = overall_band % sizes["bands"] * sizes["tile_rows"]
         self._first_column = strip * sizes["tile_length"]
+        self.row_length = length
         self.rows = (rows - self._first_row).at_most(sizes["tile_rows"])
         self.columns = (length - self._first_column).at_most(sizes["tile_length"])
 
@@ -45,5 +46,5 @@ class Tile:
     def run(self, row: Index) -> tuple[Reg, Reg]:
         """The first element and the length of one of the tile's rows."""
         extent = self._sizes["extent"]
-        start = (self._first_row + row) * self._sizes["length"] + self._first_column
+        start = (self._first_row + row) * self.row_length + self._first_column
         return self._slab * extent + start, (extent - start).at_most(self.columns).at_least(0)

@@ -14,11 +14,11 @@ from samebits.formula.value import Level, Value
 from samebits.targets.cpu.isa import Isa
 from samebits.targets.cpu.memory import STREAMING, Items, Span
 from samebits.targets.cpu.operands import Operands, Table
-from samebits.targets.cpu.rewrites import rewritten
 from samebits.targets.cpu.spans import STEP, spans
 from samebits.targets.ir import Function, Reg, Variable
 from samebits.targets.lowering import Lowering, first_lanes, shuffle, splat
 from samebits.targets.problem import is_packed
+from samebits.targets.rewrites import rewritten
 from samebits.targets.tiles import Tile
 from samebits.targets.tiling import LANES
 

@@ -5,7 +5,7 @@ its reductions. By column, one thread takes a vector of columns down a tile's ro
 Either way a thread keeps its groups, so their parameters are prepared once, in registers.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from samebits.formula.graph import Graph, hoisted, passes_before
@@ -14,12 +14,9 @@ from samebits.targets.cuda.memory import GLOBAL, Array
 from samebits.targets.cuda.team import SHARED_MEMORY, Team, special_register
 from samebits.targets.ir import Function, Reg, Variable
 from samebits.targets.lowering import Lowering, llvm_type
-from samebits.targets.problem import is_packed
 from samebits.targets.tiles import GEOMETRY, Tile
 
 NAME = "samebits"
-IN_FLIGHT = 16  # elements that a thread loads before it waits for the first
-SUM_LANES, SUM_IN_FLIGHT = 2, 16
 
 # The kernel's one parameter. Each input and output follows, as its address or value and its walk.
 HEADER = ("tiles", "team_bits", "backwards", *GEOMETRY)
@@ -33,26 +30,8 @@ class KernelSpec(NamedTuple):
     by_value: tuple[bool, ...]
     walk_axes: tuple[int, ...]
     aligned: bool
-
-
-def lanes_of(graph: Graph) -> int:
-    """Elements in a vector: 128 bits of the widest array, or more if another would be tiny."""
-    arrays = [value for value in graph.inputs + graph.outputs if value.level == Level.ELEMENT]
-    sizes = [value.type.itemsize for value in arrays]
-    if any(map(is_packed, arrays)):
-        return 8
-    # Wide steps would take more registers than a thread has.
-    wide = any(step.type.itemsize == 8 and step.level == Level.ELEMENT for step in graph.steps)
-    if graph.has_totals:
-        return SUM_LANES
-    if wide or not sizes:
-        return 4
-    return 16 if max(sizes) == 1 else 8 if min(sizes) <= 2 else 4
-
-
-def batch_of(graph: Graph) -> int:
-    """How many vectors a thread has in flight."""
-    return max((SUM_IN_FLIGHT if graph.has_totals else IN_FLIGHT) // lanes_of(graph), 2)
+    lanes: int
+    batch: int
 
 
 def kernel_ir(spec: KernelSpec) -> str:
@@ -62,7 +41,7 @@ def kernel_ir(spec: KernelSpec) -> str:
 class _Writer:
     def __init__(self, spec: KernelSpec) -> None:
         self.spec, graph = spec, spec.graph
-        self.values, self.lanes = graph.inputs + graph.outputs, lanes_of(graph)
+        self.values, self.lanes = graph.inputs + graph.outputs, spec.lanes
         length = len(HEADER) + sum(1 + 2 * axes for axes in spec.walk_axes)
         self.code = code = Function(
             NAME, "void", f"ptr byval([{length} x i64])", prefix="ptx_kernel"
@@ -139,10 +118,13 @@ class _Writer:
             ]
             for (start, count, exists), elements in zip(batch, loaded, strict=True):
                 lowering = Lowering(self.code, self.lanes, scalars, (vectors | elements).get)
+                # No branch here: LLVM would move the load into it, and wait for each in turn.
+                for reduction, so_far in running.items():
+                    terms = lowering.terms(reduction, count)
+                    taken_in = lowering.combine(reduction, terms, so_far.get())
+                    is_sum = reduction.op == "total"
+                    so_far.set(exists.choose(taken_in, so_far.get()) if is_sum else taken_in)
                 with self.code.when(exists):
-                    for reduction, so_far in running.items():
-                        terms = lowering.terms(reduction, count)
-                        so_far.set(lowering.combine(reduction, terms, so_far.get()))
                     for slot in slots:
                         self.array(slot).store(start, count, lowering[self.values[slot]])
 
@@ -154,37 +136,27 @@ class _Writer:
     def batches(self) -> Iterator[list[tuple[Reg, Reg | None, Reg]]]:
         """Yields inside a loop over several whole vectors at once, then in one over the rest.
 
-        Each comes with whether it exists. One that does not repeats the first, so it can be loaded.
+        Each is its start, its count and whether it exists. One that does not repeats the first.
         """
-        code, step, span = self.code, Variable(self.code.literal(0)), self.spans()
+        code, always = self.code, self.code.literal("true", "i1")
+        first, stride, end, width = self.vectors()
+        start = Variable(first)
         if not any(self.spec.walk_axes):
-            with code.loop() as leave_if:
-                spans = [span(step.get() + ahead) for ahead in range(batch_of(self.spec.graph))]
-                first, whole = spans[0][0], [count >= self.lanes for _, count in spans]
-                leave_if(whole[0].equals("false"))
-                yield [
-                    (exists.choose(start, first), None, exists)
-                    for (start, _), exists in zip(spans, whole, strict=True)
-                ]
-                for exists in whole:
-                    step.set(step.get() + exists.to("zext", "i64"))
-        with code.loop() as leave_if:
-            start, count = span(step.get())
-            leave_if(count <= 0)
-            yield [(start, count, code.literal("true", "i1"))]
-            step.set(step.get() + 1)
+            last_whole = (width >= self.lanes).choose(end - self.lanes, -1)
+            with code.range(first, last_whole + 1, stride * self.spec.batch) as at:
+                later = [at + stride * ahead for ahead in range(1, self.spec.batch)]
+                batch = [(at, always), *((own, own <= last_whole) for own in later)]
+                yield [(exists.choose(own, at), None, exists) for own, exists in batch]
+                for own, exists in batch:
+                    start.set(exists.choose(own + stride, start.get()))
+        with code.range(start.get(), end, stride) as at:
+            yield [(at, (end - at).at_most(width), always)]
 
-    def spans(self) -> Callable[[Reg], tuple[Reg, Reg]]:
-        """Gives the first element and the count of this thread's n-th vector. Counts never rise."""
-        tile = self.tile
-
-        def down_the_columns(step: Reg) -> tuple[Reg, Reg]:
-            start, count = tile.run(step)
-            return start, (step < tile.rows).choose(count, 0)
-
-        def along_the_row(step: Reg) -> tuple[Reg, Reg]:
-            offset = (step * self.team.size + self.team.member) * self.lanes
-            return row_start + offset, (length - offset).at_most(self.lanes)
-
-        row_start, length = tile.run(0)
-        return down_the_columns if self.spec.by_column else along_the_row
+    def vectors(self) -> tuple[Reg, Reg, Reg, Reg]:
+        """Where this thread's first vector starts, the step to the next, their end and width."""
+        start, length = self.tile.run(0)
+        if self.spec.by_column:
+            last, count = self.tile.run(self.tile.rows - 1)
+            return start, self.tile.row_length, last + count, self.tile.columns
+        first, stride = start + self.team.member * self.lanes, self.team.size * self.lanes
+        return first, stride, start + length, self.code.literal(self.lanes)

@@ -10,6 +10,7 @@ import numpy as np
 
 from samebits.formula import (
     F32,
+    F64,
     Value,
     bitcast,
     cast,
@@ -43,10 +44,15 @@ class _Quantizer(NamedTuple):
 def rewritten(graph: Graph, *, has_fma: bool) -> tuple[Graph, list[Value]]:
     """The graph for a main loop, and the conditions on the parameters under which it is right."""
     graph, conditions = _steady_taken(graph)
+    graph, more = _steady_taken(cheaper(graph, has_fma=has_fma))
+    return graph, conditions + more
+
+
+def cheaper(graph: Graph, *, has_fma: bool) -> Graph:
+    """The same results. A step that is right only sometimes is a shortcut."""
     found = ((step, _match(step)) for step in graph.steps if step.level == Level.ELEMENT)
     changes = {step: _codes(match, step, has_fma) for step, match in found if match}
-    graph, more = _steady_taken(Graph(substitute(graph.outputs, changes)))
-    return graph, conditions + more
+    return Graph(substitute(graph.outputs, changes))
 
 
 def _steady_taken(graph: Graph) -> tuple[Graph, list[Value]]:
@@ -68,12 +74,7 @@ def _match(step: Value) -> _Quantizer | None:
         chain.append(value)
         value = value.args[0]
     high, low = chain[2].args[1], chain[3].args[1]
-    if (
-        value.type != F32
-        or step.type.kind not in "iu"
-        or step.type.itemsize > 2
-        or not high.op == low.op == "constant"
-    ):
+    if step.type.kind not in "iu" or step.type.itemsize > 2 or not high.op == low.op == "constant":
         return None
     if max(abs(low.number), abs(high.number)) > 2**16:
         return None
@@ -89,9 +90,19 @@ def _match(step: Value) -> _Quantizer | None:
     ):
         return None
     (scaled,) = value.args
+    if scaled.type != F32 and not (step.type.itemsize == 1 and _is_wide_quotient(scaled)):
+        return None
     if scaled.op == "max" and scaled.args[1] is f32(-np.inf):
         scaled, for_nan = scaled.args[0], None
     return _Quantizer(scaled, value.op, zero, low, high, for_nan)
+
+
+def _is_wide_quotient(value: Value) -> bool:
+    """A float32 element, divided in float64 by a parameter."""
+    if value.op != "div" or value.type != F64:
+        return False
+    x, scale = value.args
+    return x.op == "cast" and x.args[0].type == F32 and scale.level < Level.ELEMENT
 
 
 def _is_whole(value: Value) -> bool:
@@ -103,22 +114,29 @@ def _is_whole(value: Value) -> bool:
 
 def _codes(quantizer: _Quantizer, step: Value, has_fma: bool) -> Value:
     scaled, rounding, zero, low, high, for_nan = quantizer
-    low, high = low - zero, high - zero
-    if_nan = None if for_nan is None else clamp(for_nan - zero, low, high)
+    low, high, zero = f32(low) - f32(zero), f32(high) - f32(zero), f32(zero)
+    if_nan = None if for_nan is None else clamp(f32(for_nan) - zero, low, high)
 
     def tamed(value: Value, unit: Value | float = 1) -> Value:
         clamped = clamp(value, low * unit, high * unit)
         return clamped if if_nan is None else where(is_nan(value), if_nan * unit, clamped)
 
-    steps, valid = tamed(scaled), None
-    if has_fma and scaled.op == "div" and scaled.args[1].level < Level.ELEMENT:
+    if scaled.type == F64:
+        # Three float32 roundings move a quotient below 2^8 by less than 2^-14.
+        scale = f32(scaled.args[1])
+        steps = tamed(scaled.args[0].args[0] * (1 / scale))
+        from_tie = where(_is_moderate(scale), f32(0.5 - 2.0**-14), -1)
+        valid = abs(steps - (steps + ROUNDER - ROUNDER)) < from_tie
+    elif has_fma and scaled.op == "div" and scaled.args[1].level < Level.ELEMENT:
         # With a correctly rounded inverse, one correction gives the correctly rounded quotient, as
         # long as nothing overflows or underflows (Brisebarre, Muller and Raina, 2004).
         scale = scaled.args[1]
         x, inverse = tamed(scaled.args[0], scale), 1 / scale
         rough = x * inverse
         steps = fma(fma(rough, -scale, x), inverse, rough)
-        valid = (scale > 2.0**-60) & (scale < 2.0**60)
+        valid = _is_moderate(scale)
+    else:
+        steps, valid = tamed(scaled), None
 
     if rounding == "rint":
         whole = bitcast(steps + ROUNDER, I32)
@@ -126,3 +144,7 @@ def _codes(quantizer: _Quantizer, step: Value, has_fma: bool) -> Value:
         whole = node("to_integer", I32, steps + copysign(_NEARLY_HALF, steps))
     codes = cast(whole, step.type) + cast(cast(zero, I32), step.type)
     return codes if valid is None else shortcut(step, valid, codes)
+
+
+def _is_moderate(scale: Value) -> Value:
+    return (scale > 2.0**-60) & (scale < 2.0**60)
