@@ -1,4 +1,7 @@
-"""A whole ResNet-18 training step, before and after `swap`: its time, and its peak memory."""
+"""A whole ResNet-18 training step, before and after `swap`: its time, and its peak memory.
+
+It runs on a GPU if there is one.
+"""
 
 import multiprocessing
 import os
@@ -12,7 +15,9 @@ from torch.ao.quantization import get_default_qat_qconfig_mapping, quantize_fx
 import samebits.torch
 from benchmarks.timing import medians
 
-BATCH = (16, 3, 224, 224)
+ON_GPU = torch.cuda.is_available()
+DEVICE, DIALECT = ("cuda", "pytorch-cuda") if ON_GPU else ("cpu", "pytorch")
+BATCH = (256 if ON_GPU else 16, 3, 224, 224)
 KINDS = {"float": None, "plain": 0, "fused": 1}
 warnings.simplefilter("ignore")
 
@@ -50,8 +55,9 @@ def training_step(kind, swapped):
         model = quantize_fx.prepare_qat_fx(
             model, get_default_qat_qconfig_mapping("x86", KINDS[kind]), (images,)
         )
+    model, images, labels = (each.to(DEVICE) for each in (model, images, labels))
     if swapped:
-        samebits.torch.swap(model)
+        samebits.torch.swap(model, DIALECT)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
 
     def step():
@@ -66,6 +72,8 @@ def peak_megabytes(kind, swapped):
     step = training_step(kind, swapped)
     for _ in range(4):
         step()
+    if ON_GPU:
+        return torch.cuda.max_memory_allocated() / 2**20
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
@@ -80,9 +88,10 @@ if __name__ == "__main__":
     os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         peaks = pool.starmap(peak_megabytes, variants, chunksize=1)
-    times = medians({variant: training_step(*variant) for variant in variants})
-    print("| model | ms a step | peak resident MiB |\n|---|--:|--:|")
+    steps = {variant: training_step(*variant) for variant in variants}
+    times = medians(steps, torch.get_device_module(DEVICE).synchronize)
+    print("| model | ms a step | peak MiB |\n|---|--:|--:|")
     for (kind, swapped), peak in zip(variants, peaks, strict=True):
         print(
-            f"| {kind}{', swapped' * swapped} | {times[kind, swapped] / 1000:,.0f} | {peak:,.0f} |"
+            f"| {kind}{', swapped' * swapped} | {times[kind, swapped] / 1000:,.1f} | {peak:,.0f} |"
         )

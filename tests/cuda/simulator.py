@@ -65,7 +65,9 @@ def _for_host(source, name):
             "align 1"
         )
 
-    source = re.sub(r"ptx_kernel|byval\(.*?\)", "", source).replace(f"@{kernel.NAME}(", f"@{name}(")
+    source = re.sub(r'ptx_kernel|byval\(.*?\)|"nvvm\S+', "", source).replace(
+        f"@{kernel.NAME}(", f"@{name}("
+    )
     for index, special in enumerate(("ctaid", "tid", "ntid")):
         source = source.replace(
             f"call i32 @llvm.nvvm.read.ptx.sreg.{special}.x()", f"load i32, {register(index)}"

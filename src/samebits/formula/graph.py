@@ -81,3 +81,10 @@ def without_shortcuts(graph: Graph) -> Graph:
     while changes := {step: step.args[2] for step in steps_to(outputs) if step.op == "shortcut"}:
         outputs = substitute(outputs, changes)
     return Graph(outputs, graph.checks)
+
+
+def usual_steps(results: Iterable[Value]) -> tuple[Value, ...]:
+    """The steps behind `results` that run when every shortcut holds."""
+    steps = steps_to(results, stop=lambda value: value.op == "shortcut")
+    taken = [arg for step in steps if step.op == "shortcut" for arg in step.args[:2]]
+    return tuple(dict.fromkeys((*usual_steps(taken), *steps))) if taken else steps

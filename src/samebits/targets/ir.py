@@ -119,10 +119,13 @@ class Variable:
 
 
 class Function:
-    def __init__(self, name: str, result: str, *parameters: str, prefix: str = "") -> None:
+    def __init__(
+        self, name: str, result: str, *parameters: str, prefix: str = "", attributes: str = ""
+    ) -> None:
         self.name = name
         self.args = [Reg(self, type, f"%arg{index}") for index, type in enumerate(parameters)]
         self._head = f"define {prefix} {result} @{name}({', '.join(map(str, self.args))}) nounwind"
+        self._head += f" {attributes}"
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._count = 0

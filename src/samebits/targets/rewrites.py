@@ -19,6 +19,8 @@ from samebits.formula import (
     f32,
     fma,
     is_nan,
+    maximum,
+    minimum,
     shortcut,
     where,
 )
@@ -124,7 +126,8 @@ def _codes(quantizer: _Quantizer, step: Value, has_fma: bool) -> Value:
     if scaled.type == F64:
         # Three float32 roundings move a quotient below 2^8 by less than 2^-14.
         scale = f32(scaled.args[1])
-        steps = tamed(scaled.args[0].args[0] * (1 / scale))
+        # A NaN comes through the clamp, and fails the comparison.
+        steps = minimum(high, maximum(low, scaled.args[0].args[0] * (1 / scale)))
         from_tie = where(_is_moderate(scale), f32(0.5 - 2.0**-14), -1)
         valid = abs(steps - (steps + ROUNDER - ROUNDER)) < from_tie
     elif has_fma and scaled.op == "div" and scaled.args[1].level < Level.ELEMENT:

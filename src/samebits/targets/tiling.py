@@ -78,7 +78,8 @@ def tile(
     """
     outer, channels, inner, block_size = layout
     if block_size is None:
-        if inner == 1 or (0 < inner < SHORT_ROW and outer >= 8):
+        short = inner < SHORT_ROW or (narrow and inner % 2 and inner < MAX_TILE_COLUMNS)
+        if inner == 1 or (inner and short and outer >= 8):
             return _channels_by_column(layout, reduces, narrow)
         return _by_row(outer, channels * inner, channels, inner, False, reduces, longest_run)
     block_size = min(block_size, channels)

@@ -19,7 +19,7 @@ from samebits.dialects.registry import find
 from samebits.operations.observing import AVERAGE, FUSED
 from samebits.operations.operation import LEARNABLE, Operation
 from samebits.params import Affine, Dynamic
-from samebits.torch.observers import Step, form_of, new_observer
+from samebits.torch.observers import Step, buffers_of, form_of, new_observer
 
 _UINT8 = Dynamic("uint8")
 
@@ -45,6 +45,7 @@ class _Quantizer(quantization.FakeQuantizeBase):
         observes = hasattr(observer, "min_val")
         self._step = Step.of(observer, dialect, fused, middle) if observes else None
         self._operation = Operation("fake_quantize", dialect, (form_of(observer),), self._option)
+        self._switched_operation = self._operation._replace(switched=True)
         self._remember_switch()
 
     @property
@@ -56,21 +57,24 @@ class _Quantizer(quantization.FakeQuantizeBase):
     def _fake_quantize(self, x: Tensor, switch: Tensor | int, *parameters: Any) -> Tensor:
         operation = self._operation
         if isinstance(switch, Tensor):
-            operation, parameters = operation._replace(switched=True), (*parameters, switch)
+            operation, parameters = self._switched_operation, (*parameters, switch)
         elif not switch:
             return x
         result: Tensor = execute(operation, (x,), parameters)[0]
         return result
 
-    def _switches(self, observing: Tensor) -> tuple[Tensor | int, Tensor | int]:
+    def _switches(self, observer_switch: str) -> tuple[Tensor | int, Tensor | int]:
         """Their positions where those are free to ask for, and otherwise the switches."""
-        if not is_tracing() and observing.is_cpu:
-            return observing.tolist()[0], self.fake_quant_enabled.tolist()[0]
-        if _to_onnx():
+        buffers = buffers_of(self)
+        observing, quantizing = buffers[observer_switch], buffers["fake_quant_enabled"]
+        if not is_tracing():
+            if observing.is_cpu:
+                return observing.tolist()[0], quantizing.tolist()[0]
+        elif is_exporting_to_onnx():
             # The exporter has put a stand-in in the buffer's place, but needs the real position.
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                 return 0, int(self._real_switch())
-        return observing, self.fake_quant_enabled
+        return observing, quantizing
 
     def _remember_switch(self) -> None:
         self._real_switch = partial(Tensor.item, self.fake_quant_enabled)
@@ -118,12 +122,13 @@ class FakeQuantize(_Quantizer, quantization.FakeQuantize):
         self.to((factory_kwargs or {}).get("device"))
 
     def forward(self, X: Tensor) -> Tensor:
-        observing, quantizing = self._switches(self.observer_enabled)
+        observing, quantizing = self._switches("observer_enabled")
         # The fused operator works out its grid whenever it quantizes, and only then.
         updating = quantizing if self.fused and not _to_onnx() else observing
         if self._step and not (_is_off(observing) and _is_off(updating)):
             self._step.run(self, X, observing, updating)
-        return self._fake_quantize(X, quantizing, self.scale, self.zero_point)
+        buffers = buffers_of(self)
+        return self._fake_quantize(X, quantizing, buffers["scale"], buffers["zero_point"])
 
     def calculate_qparams(self, **kwargs: Any) -> Any:
         """What the convert step takes: as before a swap, or another runtime's own choice."""
@@ -168,7 +173,7 @@ class LearnableFakeQuantize(_Quantizer, _LearnableFakeQuantize):
         self.to((factory_kwargs or {}).get("device"))
 
     def forward(self, X: Tensor) -> Tensor:
-        observing, quantizing = self._switches(getattr(self, self._observing_switch))
+        observing, quantizing = self._switches(self._observing_switch)
         if not getattr(self, "_initialized", True):
             observing = self._create_parameters(X)
         if self._step and not _is_off(observing):

@@ -66,6 +66,11 @@ def symmetric_zero_point(observer: Any) -> int:
     return int(probe._calculate_qparams(torch.tensor(-1.0), torch.tensor(1.0))[1])
 
 
+def buffers_of(module: torch.nn.Module) -> dict[str, Any]:
+    """As attributes, a module's buffers cost a fifth of a small call."""
+    return module._buffers
+
+
 class Step(NamedTuple):
     """What a module needs in order to update its observer and its grid."""
 
@@ -80,15 +85,16 @@ class Step(NamedTuple):
         return Step(operation, symmetric_zero_point(observer) if middle is None else middle)
 
     def run(self, module: Any, x: Tensor, observing: Tensor | int, updating: Tensor | int) -> None:
-        observer, operation = module.activation_post_process, self.operation
-        state = [observer.min_val, observer.max_val, module.scale, module.zero_point]
+        observer, operation = module._modules["activation_post_process"], self.operation
+        own, grid = buffers_of(observer), module._parameters or buffers_of(module)
+        state = [own["min_val"], own["max_val"], grid["scale"], grid["zero_point"]]
         axis = operation.forms[0].axis
         if axis is not None and state[0].shape != state[2].shape:
             _fit_channels(state, module, x.shape[axis] if -x.ndim <= axis < x.ndim else 0)
         if (group := _data_parallel_group()) and module.training and module.synchronize:
             x = _extremes_of_all_ranks(x, operation.forms[0], group)
         constant = 0.0 if operation.option == MIN_MAX else float(observer.averaging_constant)
-        parameters = (*state, constant, observer.eps, self.middle, observing, updating)
+        parameters = (*state, constant, own["eps"], self.middle, observing, updating)
         if not is_tracing():
             call, words = torch_kernels.prepare(operation, (x, *parameters))
             if call and call.replaces_parameters:

@@ -8,15 +8,19 @@ Either way a thread keeps its groups, so their parameters are prepared once, in 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from samebits.formula.graph import Graph, hoisted, passes_before
+from samebits.formula.graph import Graph, passes_before, usual_steps
 from samebits.formula.value import Level, Value
 from samebits.targets.cuda.memory import GLOBAL, Array
-from samebits.targets.cuda.team import SHARED_MEMORY, Team, special_register
+from samebits.targets.cuda.team import BLOCK, SHARED_MEMORY, Team, special_register
 from samebits.targets.ir import Function, Reg, Variable
 from samebits.targets.lowering import Lowering, llvm_type
+from samebits.targets.problem import is_packed
 from samebits.targets.tiles import GEOMETRY, Tile
 
 NAME = "samebits"
+
+# Without this the assembler saves registers, by putting loads off until their values are needed.
+FREE_REGISTERS = f'"nvvm.maxntid"="{BLOCK}" "nvvm.minctasm"="1"'
 
 # The kernel's one parameter. Each input and output follows, as its address or value and its walk.
 HEADER = ("tiles", "team_bits", "backwards", *GEOMETRY)
@@ -38,13 +42,24 @@ def kernel_ir(spec: KernelSpec) -> str:
     return SHARED_MEMORY + str(_Writer(spec).code)
 
 
+def _early(graph: Graph, level: Level) -> list[Value]:
+    """What is known before the loop. Where a shortcut fails, the rest is worked out on the spot."""
+    sources = (*graph.inputs, *graph.reductions)
+    return [value for value in (*sources, *usual_steps(graph.outputs)) if value.level == level]
+
+
 class _Writer:
     def __init__(self, spec: KernelSpec) -> None:
         self.spec, graph = spec, spec.graph
         self.values, self.lanes = graph.inputs + graph.outputs, spec.lanes
         length = len(HEADER) + sum(1 + 2 * axes for axes in spec.walk_axes)
+        needs_many = bool(graph.reductions) or any(map(is_packed, self.values))
         self.code = code = Function(
-            NAME, "void", f"ptr byval([{length} x i64])", prefix="ptx_kernel"
+            NAME,
+            "void",
+            f"ptr byval([{length} x i64])",
+            prefix="ptx_kernel",
+            attributes=FREE_REGISTERS * needs_many,
         )
         words = (code.literal(code.args[0].name, "ptr").word(index) for index in range(length))
         header = {name: next(words) for name in HEADER}
@@ -59,7 +74,7 @@ class _Writer:
         self.tile = Tile(number, header, spec.by_column)
 
         once = Lowering(code, 1, {}, self.load_uniform)
-        self.uniforms = {step: once[step] for step in graph.steps if step.level == Level.UNIFORM}
+        self.uniforms = {step: once[step] for step in _early(graph, Level.UNIFORM)}
         self.group_lanes = self.lanes if spec.by_column else 1
         self.groups = Lowering(code, self.group_lanes, self.uniforms, self.load_group)
 
@@ -103,7 +118,7 @@ class _Writer:
         reads = Graph((*(self.values[slot] for slot in slots), *(r.args[0] for r in reductions)))
         if not reads.outputs:
             return
-        prepared = {value: self.groups[value] for value in hoisted(reads.outputs)}
+        prepared = {value: self.groups[value] for value in _early(reads, Level.GROUP)}
         scalars, vectors = (
             (self.uniforms, prepared) if self.spec.by_column else (self.uniforms | prepared, {})
         )
@@ -116,9 +131,10 @@ class _Writer:
                 {value: self.array(self.values.index(value)).load(*span[:2]) for value in sources}
                 for span in batch
             ]
+            # Otherwise LLVM moves each load down to its first use, and they wait in turn.
+            self.code.do('call void asm sideeffect "", "~{memory}"()')
             for (start, count, exists), elements in zip(batch, loaded, strict=True):
                 lowering = Lowering(self.code, self.lanes, scalars, (vectors | elements).get)
-                # No branch here: LLVM would move the load into it, and wait for each in turn.
                 for reduction, so_far in running.items():
                     terms = lowering.terms(reduction, count)
                     taken_in = lowering.combine(reduction, terms, so_far.get())

@@ -24,15 +24,13 @@ class Launch:
 
     def __init__(self, stage: Stage, numbers: frozenset[int], aligned: bool = True) -> None:
         own = share(stage, aligned)
-        if aligned and not own.tiling.rows_start_on(own.lanes):
-            own, aligned = share(stage, False), False
         self.blocks, self.threads = own.blocks, own.threads
 
         words = [own.tiling.tiles, own.team.bit_length() - 1, stage.revisits, *geometry(own.tiling)]
         self.slots: list[tuple[int, int, int]] = []  # word, buffer, the bits that misalign it
         values = stage.graph.inputs + stage.graph.outputs
         for value, (buffer, walk) in zip(values, stage.places, strict=True):
-            in_vectors = aligned and value.level == Level.ELEMENT and not walk
+            in_vectors = own.aligned and value.level == Level.ELEMENT and not walk
             low_bits = alignment(value.type, own.lanes) - 1 if in_vectors else 0
             self.slots.append((len(words), buffer, low_bits))
             words += [0, *(number & WORD for axis in walk or () for number in axis)]
@@ -42,7 +40,7 @@ class Launch:
             own.tiling.by_column,
             tuple(place.buffer in numbers for place in stage.places),
             tuple(len(place.walk or ()) for place in stage.places),
-            aligned,
+            own.aligned,
             own.lanes,
             own.batch,
         )
