@@ -11,7 +11,7 @@ import samebits as sb
 from samebits import ops
 from samebits.operations.differentiation import pass_back, with_mask
 from samebits.operations.operation import Operation
-from samebits.targets.cuda.driver import ptx
+from samebits.targets.cuda.ptx import ptx
 from tests.cuda.simulator import aligned_empty, prepared
 from tests.support import calls
 from tests.support.interpreter import running_on
@@ -21,6 +21,8 @@ PTXAS = distribution("nvidia-cuda-nvcc-cu12").locate_file("nvidia/cuda_nvcc/bin/
 LOOSE = re.compile(
     r"\b(?:add|sub|mul|mad|fma|div|rcp)(?!\.rn\b)[.\w]*\.b?f\d+|\.(?:approx|full|ftz)\b|\b(?:atom|red)\."
 )
+# The assembler may convert the value of a register that is wider than its store.
+NARROWING = re.compile(r"st\.\S+\.[bu](?:(?:8|16)\s.*\],.*%rd?|32\s.*\],.*%rd)\d")
 _assembled = set()
 
 
@@ -44,6 +46,7 @@ def check(all_calls, tmp_path):
     for architecture in ("sm_80", "sm_90", "sm_100") if specs else ():
         modules = [ptx(spec, architecture) for spec in specs]
         assert not LOOSE.findall("".join(modules))
+        assert not NARROWING.findall("".join(modules))
         header, _ = modules[0].split(".visible", 1)
         bodies = (
             ".visible" + text.split(".visible", 1)[1].replace("samebits", f"k{i}")
@@ -97,6 +100,13 @@ def test_every_loop(tmp_path):
         (sb.rescale, calls.codes(9, "int32"), 1 << 30, -3, "double"),
     ]
     check(work, tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+@pytest.mark.parametrize("length", [64, 65, 66])
+def test_codes_that_are_the_low_bits_of_a_float(length, dtype, tmp_path):
+    x, grid = calls.tensor((16, length)), sb.Affine(np.ones(16), np.full(16, 0.5), dtype, 0)
+    check([(sb.quantize, x, grid, "pytorch")], tmp_path)
 
 
 def test_the_pattern_finds_what_it_should():

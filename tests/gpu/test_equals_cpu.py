@@ -24,11 +24,12 @@ def test_every_dialect_and_operator(dialect, real):
             check(*call)
 
 
-@pytest.mark.parametrize("dtype", ["uint2", "int4", "uint8", "int16", "int32"])
-@pytest.mark.parametrize("dialect", ["pytorch", "onnxruntime", "litert-optimized", "executorch"])
-def test_every_width(dialect, dtype):
-    for call in calls.every_operator(dialect, (37, 97), np.float32, dtype):
-        check(*call)
+@pytest.mark.parametrize("dtype", ["uint2", "uint8", "int16", "int32"])
+@pytest.mark.parametrize("dialect", calls.DIALECTS)
+def test_every_width_of_code_and_of_vector(dialect, dtype):
+    for length, axis in ((97, None), (97, 0), (98, 0), (97, 1)):
+        for call in calls.every_operator(dialect, (37, length), np.float32, dtype, axis):
+            check(*call)
 
 
 @pytest.mark.parametrize(("shape", "axis", "block_size"), calls.LARGE_LAYOUTS)

@@ -7,22 +7,12 @@ from functools import cache
 from typing import Any
 
 from samebits.targets import compiler
-from samebits.targets.cuda.kernel import NAME, KernelSpec, kernel_ir
-
-# PTX for one of these also runs on every later GPU.
-ARCHITECTURES = (70, 75, 80, 86, 89, 90, 100, 120)
+from samebits.targets.cuda.kernel import NAME, KernelSpec
+from samebits.targets.cuda.ptx import ARCHITECTURES, ptx
 
 
 class CudaError(ValueError):
     """An array is on a GPU that cannot be used."""
-
-
-def ptx(spec: KernelSpec, architecture: str) -> str:
-    if architecture not in (known := [f"sm_{number}" for number in ARCHITECTURES]):
-        raise ValueError(f"target must be cpu or one of {', '.join(known)}, not {architecture!r}.")
-    with compiler.LOCK:
-        machine = compiler.machine("nvptx64-nvidia-cuda", architecture)
-        return str(machine.emit_assembly(compiler.optimised(kernel_ir(spec), machine)))
 
 
 def bindings() -> Any:

@@ -7,9 +7,10 @@ from functools import cache, partial
 from typing import Any
 
 from samebits.formula.value import Level
-from samebits.targets.cuda.driver import Device, ptx
+from samebits.targets.cuda.driver import Device
 from samebits.targets.cuda.kernel import KernelSpec
 from samebits.targets.cuda.memory import alignment
+from samebits.targets.cuda.ptx import ptx
 from samebits.targets.cuda.sharing import LONGEST_RUN, share
 from samebits.targets.problem import Problem
 from samebits.targets.rewrites import cheaper
