@@ -5,13 +5,13 @@ import copy
 import numpy as np
 import pytest
 import torch
-from torch.ao import quantization as ao
 
 import samebits as sb
 from samebits.compat import pytorch as ours
 from samebits.torch import swap
-from tests.runtimes.pytorch import QUANTIZED
+from tests.runtimes.pytorch import QUANTIZED, observed_states, observing_modules
 from tests.support import calls, inputs, training
+from tests.support.bits import assert_same_bits
 from tests.support.gpu import DEVICE, assert_same_tensors, differing, every_float32, on_gpu
 
 DIALECT = "pytorch-cuda"
@@ -117,22 +117,11 @@ def test_every_float32(operator, scale, zero):
     assert not wrong
 
 
-@pytest.mark.parametrize("scheme", ["affine", "symmetric"])
-@pytest.mark.parametrize("ends", [(0, 255), (-128, 127), (0, 127), (-127, 127), (-8, 7)])
-@pytest.mark.parametrize("kind", [ao.FakeQuantize, ao.FusedMovingAvgObsFakeQuantize])
-def test_observers(kind, ends, scheme):
-    theirs = kind(
-        ao.MovingAveragePerChannelMinMaxObserver,
-        *ends,
-        dtype=torch.qint8 if ends[0] else torch.quint8,
-        qscheme=getattr(torch, f"per_channel_{scheme}"),
-    ).to(DEVICE)
-    mine = swap(copy.deepcopy(theirs), DIALECT)
-    for seed in range(4):
-        x = on_gpu(inputs.samples(seed=seed))
-        pair = mine(x), theirs(x)
-        training.assert_same_state(mine, theirs)
-        assert_same_tensors(*pair)
+@pytest.mark.parametrize("module", list(observing_modules()))
+def test_observers(module):
+    mine = observed_states(swap(copy.deepcopy(module), DIALECT), DEVICE)
+    for name, expected in observed_states(module, DEVICE).items():
+        assert_same_bits(mine[name], expected)
 
 
 @pytest.mark.parametrize("kind", training.QCONFIGS)

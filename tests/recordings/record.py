@@ -3,6 +3,7 @@
 From the repository's root, with the Python of an environment that has the runtime:
 
     python -m tests.recordings.record torch         # torch==2.14.1
+    python -m tests.recordings.record torch-cuda    # torch==2.11.0, on an NVIDIA GPU
     python -m tests.recordings.record tensorflow    # tensorflow-cpu==2.8.4, protobuf<3.20
     python -m tests.recordings.record mxnet         # mxnet==1.9.1, numpy<1.24
 
@@ -10,6 +11,7 @@ The last two need Python 3.8. Each case is stored as the arrays `NUMBER.FIELD`.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,48 +19,48 @@ import numpy as np
 from tests.support import inputs
 
 
+def torch_operators(device):
+    import torch
+
+    for name, low, high in (("quint8", 0, 255), ("qint8", -128, 127), ("qint32", -99, 99)):
+        dtype, tensor = getattr(torch, name), partial(torch.tensor, device=device)
+        for scale, zero in inputs.grids(low, high):
+            x = inputs.near_ties(scale, zero, low, high, count=40)
+            q = torch.quantize_per_tensor(tensor(x), scale, zero, dtype)
+            fake = torch.fake_quantize_per_tensor_affine(tensor(x), scale, zero, low, high)
+            results = {"codes": q.int_repr(), "y": q.dequantize(), "fake": fake}
+            yield {"x": x, "scale": scale, "zero_point": zero, "ends": [low, high], **results}
+        scales, zeros, x = inputs.channels(low, high)
+        q = torch.quantize_per_channel(*map(tensor, (x[:, ::3], scales, zeros)), 0, dtype)
+        results = {"codes": q.int_repr(), "y": q.dequantize()}
+        yield {"x": x[:, ::3], "scale": scales, "zero_point": zeros, **results}
+
+
 def record_torch():
     import torch
 
-    cases = []
-    for dtype, low, high in (
-        (torch.quint8, 0, 255),
-        (torch.qint8, -128, 127),
-        (torch.qint32, -99, 99),
-    ):
-        for scale, zero in inputs.grids(low, high):
-            x = inputs.near_ties(scale, zero, low, high, count=40)
-            q = torch.quantize_per_tensor(torch.from_numpy(x), scale, zero, dtype)
-            fake = torch.fake_quantize_per_tensor_affine(
-                torch.from_numpy(x), scale, zero, low, high
-            )
-            results = {"codes": q.int_repr(), "y": q.dequantize(), "fake": fake}
-            cases.append(
-                {"x": x, "scale": scale, "zero_point": zero, "ends": [low, high], **results}
-            )
-        scales, zeros, x = inputs.channels(low, high)
-        x = x[:, ::3].copy()
-        q = torch.quantize_per_channel(*map(torch.from_numpy, (x, scales, zeros)), 0, dtype)
-        cases.append(
-            {
-                "x": x,
-                "scale": scales,
-                "zero_point": zeros,
-                "codes": q.int_repr(),
-                "y": q.dequantize(),
-            }
-        )
+    cases = list(torch_operators("cpu"))
+    for dtype in (np.uint8, np.int8, np.int32):
         for scales in inputs.scale_triples(1):
-            a, b = (
-                codes[::63][:1024].copy() for codes in inputs.code_pairs(q.int_repr().numpy().dtype)
-            )
-            a, b = (a >> 12, b >> 12) if dtype == torch.qint32 else (a, b)
+            a, b = (codes[::63][:1024].copy() for codes in inputs.code_pairs(dtype))
+            a, b = (a >> 12, b >> 12) if dtype == np.int32 else (a, b)
             pair = [
                 torch._make_per_tensor_quantized_tensor(torch.from_numpy(codes), scale, 5)
                 for codes, scale in ((a, scales[0]), (b, scales[1]))
             ]
             total = torch.ops.quantized.add(*pair, scales[2], 5).int_repr()
             cases.append({"a": a, "b": b, "scales": scales, "sum": total})
+    return torch.__version__.split("+")[0], cases
+
+
+def record_torch_cuda():
+    import torch
+
+    from tests.runtimes.pytorch import learned_terms, observed_states, observing_modules
+
+    cases = list(torch_operators("cuda"))
+    cases.append(learned_terms(torch._fake_quantize_learnable_per_channel_affine, "cuda"))
+    cases += (observed_states(module, "cuda") for module in observing_modules())
     return torch.__version__.split("+")[0], cases
 
 
@@ -117,11 +119,12 @@ if __name__ == "__main__":
     runtime = sys.argv[1]
     version, cases = {
         "torch": record_torch,
+        "torch-cuda": record_torch_cuda,
         "tensorflow": record_tensorflow,
         "mxnet": record_mxnet,
     }[runtime]()
     arrays = {
-        f"{n}.{field}": np.asarray(value)
+        f"{n}.{field}": np.asarray(value.cpu() if hasattr(value, "cpu") else value)
         for n, case in enumerate(cases)
         for field, value in case.items()
     }

@@ -1,7 +1,6 @@
 """Runs an operation on real PyTorch tensors. Knows nothing of autograd."""
 
 from collections.abc import Sequence
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -43,8 +42,12 @@ class TensorCall:
     def run(self, first: Tensor, words: Sequence[Any]) -> list[Tensor]:
         """`words` has the operands, with tensors as their addresses."""
         results = [torch.empty_like(first)] if self._like_first else []
-        results += map(call, self._allocators)
-        self._launch(*words, *map(Tensor.data_ptr, results))
+        for allocate in self._allocators:
+            results.append(allocate())
+        if len(results) == 1:
+            self._launch(*words, results[0].data_ptr())
+        else:
+            self._launch(*words, *map(Tensor.data_ptr, results))
         return results
 
     def replace_parameters(self, words: Sequence[Any]) -> None:

@@ -75,7 +75,7 @@ def learnable_gradient_2020(
 CUDA = Dialect(
     name="pytorch-cuda",
     description="PyTorch's CUDA kernels: quantize divides in float64",
-    verified=(Verified("PyTorch's CUDA kernels", "source"),),
+    verified=(Verified("torch 2.11.0 on an H100", "recording"),),
     grid=AffineGrid,
     quantize=quantize,
     dequantize=pytorch.dequantize_by_given_scale,
