@@ -1,6 +1,7 @@
 """Threads, forks, odd memory and long runs. What could crash or hang runs in its own process."""
 
 import gc
+import itertools
 import os
 import sys
 import threading
@@ -10,6 +11,8 @@ import numpy as np
 import pytest
 
 import samebits as sb
+from samebits.arrays import buffers
+from samebits.targets.problem import Spec
 from tests.support import calls
 from tests.support.bits import assert_same_bits
 
@@ -209,6 +212,33 @@ def test_a_buffer_is_reused_only_when_nothing_refers_to_it():
     assert len(addresses) == 1
     sb.release_memory()
     assert all((np.asarray(view) == 1).all() for view in kept)
+
+
+@pytest.mark.parametrize("idle", [0, 1])
+def test_no_thread_switch_makes_two_results_share_a_buffer(idle):
+    """Before each instruction of one allocation in turn, a second one is made."""
+    allocate = buffers.allocator(Spec.dense(np.dtype(np.uint8), (1 << 16,)))
+
+    def interrupted(at):
+        results, events = [], itertools.count()
+
+        def trace(frame, event, argument):
+            frame.f_trace_opcodes = True
+            if next(events) == at:
+                results.append(allocate())
+            return trace
+
+        sb.release_memory()
+        for _ in range(idle):
+            allocate()
+        sys.settrace(trace)
+        results.append(allocate())
+        sys.settrace(None)
+        return results
+
+    pairs = list(itertools.takewhile(lambda r: len(r) == 2, map(interrupted, itertools.count())))
+    assert len(pairs) > 10
+    assert not any(np.shares_memory(*pair) for pair in pairs)
 
 
 def test_no_temporary_the_size_of_the_input():

@@ -1,6 +1,7 @@
 """The conformance tests can fail: changing one step of a formula makes one of them do so."""
 
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -27,12 +28,16 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def each_case(test, name, field):
-    return lambda: [test(case) for case in test_recordings.recorded(name) if hasattr(case, field)]
+    return lambda: [test(case) for case in test_recordings.having(field, name)]
 
 
 # (dialect, operator, the conformance test that guards it)
 GUARDS = [
-    ("pytorch", "quantize", each_case(test_recordings.test_torch_quantize, "torch-2.14.1", "x")),
+    (
+        "pytorch",
+        "quantize",
+        each_case(partial(test_recordings.test_torch_quantize, "pytorch"), "torch-2.14.1", "x"),
+    ),
     (
         "pytorch",
         "fake_quantize",

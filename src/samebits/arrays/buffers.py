@@ -72,13 +72,14 @@ def _new_entry(size: int) -> _Entry:
 
 
 def _fresh(size: int) -> _Entry:
-    entry = _new_entry(size)
+    # Held here as well, or another thread could find it unused as soon as it is in the pool.
+    buffer, offset = _new_entry(size)
     if size <= POOL_BYTES and _changing.acquire(blocking=False):
         try:
-            _keep(size, entry)
+            _keep(size, (buffer, offset))
         finally:
             _changing.release()
-    return entry
+    return buffer, offset
 
 
 def _keep(size: int, entry: _Entry) -> None:
