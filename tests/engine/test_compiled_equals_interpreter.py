@@ -175,7 +175,7 @@ def test_sums_are_as_accurate_as_float32_allows(shape, axis, block_size):
     assert_same_bits(got, np.float32(expected))
 
 
-@pytest.mark.parametrize("dialect", ["onnxruntime", "litert"])
+@pytest.mark.parametrize("dialect", ["onnxruntime", "pytorch-cuda", "litert"])
 def test_dividing_without_a_division(dialect):
     """Scales of every 61st mantissa and of all magnitudes, each on and beside some ties."""
     bits = np.arange(0, 1 << 23, 61, dtype=np.uint32)
@@ -201,3 +201,13 @@ def test_the_shortcut_for_fixed_point_adds(dialect, dtype, data):
     assert_equals_interpreter(
         sb.add, *zip(inputs.code_pairs(dtype), grids, strict=False), grids[2], dialect
     )
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", sb.Int(-7, 7)])
+@pytest.mark.parametrize("dialect", ["pytorch", "executorch", "onnxruntime"])
+def test_adding_without_clamping_floats(dialect, dtype):
+    """The sums run from ordinary, past what one addition can round, to infinite and NaN."""
+    pairs = inputs.code_pairs(sb.Int.of(dtype).storage)
+    for scale in (*np.geomspace(0.01, 1e6, 25), 1e30, 3e38):
+        a, b = ((codes[::5], sb.Affine(scale, 3, codes.dtype)) for codes in pairs)
+        assert_equals_interpreter(sb.add, a, b, sb.Affine(0.5, 1, dtype), dialect)

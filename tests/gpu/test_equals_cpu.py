@@ -6,7 +6,7 @@ import torch
 
 import samebits as sb
 from tests.runtimes.pytorch import to_numpy
-from tests.support import calls
+from tests.support import calls, inputs
 from tests.support.bits import arrays_in
 from tests.support.frameworks import assert_same_as_numpy
 from tests.support.gpu import CHUNK, DEVICE, assert_same_tensors, every_float32, on_gpu
@@ -100,3 +100,13 @@ def test_more_than_2_32_elements(axis):
     codes = sb.quantize(small.repeat(copies), sb.Dynamic(axis=axis), "pytorch").codes
     expected = sb.quantize(small.cpu(), sb.Dynamic(axis=axis), "pytorch").codes
     assert torch.equal(codes, expected.to(DEVICE).repeat(copies))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize(
+    "dialect", [d for d in calls.DIALECTS if "add" in sb.dialects()[d].operators]
+)
+def test_every_pair_of_codes(dialect, dtype):
+    for scales in (*inputs.scale_triples(), (900.0, 70.0, 0.01)):
+        *grids, result = (sb.Affine(scale, 3, dtype) for scale in scales)
+        check(sb.add, *map(sb.Quantized, inputs.code_pairs(dtype), grids), result, dialect)

@@ -70,9 +70,11 @@ def splat(scalar: Reg, lanes: int) -> Reg:
 
 
 def first_lanes(count: Reg, lanes: int) -> Reg:
-    """A mask of the first `count` lanes, where count <= lanes < 64."""
-    bits = (count.code.literal(1) << count) - 1
-    return bits.to("trunc", f"i{lanes}").to("bitcast", llvm_type(BOOL, lanes))
+    """A mask of the first `count` lanes. Made from bits, it would take AVX2 fifty instructions."""
+    numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
+    counts = splat(count.to("trunc", "i32"), lanes)
+    own = count.code.literal(f"<{numbers}>" if lanes > 1 else 0, counts.type)
+    return own.apply("icmp slt", counts, llvm_type(BOOL, lanes))
 
 
 class Lowering:

@@ -116,6 +116,12 @@ def _is_whole(value: Value) -> bool:
 
 def _codes(quantizer: _Quantizer, step: Value, has_fma: bool) -> Value:
     scaled, rounding, zero, low, high, for_nan = quantizer
+    if rounding == "rint" and (reach := _reach(scaled)) is not None:
+        # Nothing can be NaN or too large to convert, and narrowing saturates integers for free.
+        whole = bitcast(scaled + ROUNDER, I32) - (bitcast(f32(ROUNDER), I32) - cast(zero, I32))
+        codes = cast(clamp(whole, int(low.number), int(high.number)), step.type)
+        return shortcut(step, reach < 2.0**21, codes)
+
     low, high, zero = f32(low) - f32(zero), f32(high) - f32(zero), f32(zero)
     if_nan = None if for_nan is None else clamp(f32(for_nan) - zero, low, high)
 
@@ -147,6 +153,22 @@ def _codes(quantizer: _Quantizer, step: Value, has_fma: bool) -> Value:
         whole = node("to_integer", I32, steps + copysign(_NEARLY_HALF, steps))
     codes = cast(whole, step.type) + cast(cast(zero, I32), step.type)
     return codes if valid is None else shortcut(step, valid, codes)
+
+
+def _reach(value: Value) -> Value | None:
+    """A bound on a float32 that comes from codes, in terms of the parameters; or None."""
+    if value.type != F32:
+        return None
+    if value.level < Level.ELEMENT:
+        return abs(value)
+    source = value.args[0].type if value.op == "cast" else F32
+    if source.kind in "iu" and source.itemsize <= 2:
+        return f32(2.0 ** (8 * source.itemsize))
+    if value.op not in ("add", "sub", "mul", "fma"):
+        return None
+    bounds = [bound for arg in value.args if (bound := _reach(arg)) is not None]
+    op = "add" if value.op == "sub" else value.op
+    return node(op, F32, *bounds) if len(bounds) == len(value.args) else None
 
 
 def _is_moderate(scale: Value) -> Value:

@@ -119,8 +119,9 @@ def _channels_by_column(layout: Layout, reduces: bool, narrow: bool) -> Tiling:
     period, copies = channels * inner, 1
     if period < MAX_TILE_COLUMNS // 4 and layout.size >= TILE_ELEMENTS:
         copies = max(min(MAX_TILE_COLUMNS // period, outer // 16), 1)
-        copies -= copies % LANES if copies > LANES else 0
-        copies = min(copies, LANES // gcd(period, LANES)) if narrow else copies
+        # So many copies fill whole vectors, and keep every row aligned.
+        if copies >= (whole := LANES // gcd(period, LANES)):
+            copies = whole if narrow else copies - copies % whole
     length = period * copies
     tile_length = max(min(length, MAX_TILE_COLUMNS), 1)
     tile_rows = max(4 * TILE_ELEMENTS // tile_length, SUM_ROWS if reduces else 1)
