@@ -1,11 +1,12 @@
 """A whole ResNet-18 training step, before and after `swap`: its time, and its peak memory.
 
-It runs on a GPU if there is one.
+It runs on a GPU if there is one. An argument sets the batch size.
 """
 
 import multiprocessing
 import os
 import resource
+import sys
 import warnings
 
 import torch
@@ -17,7 +18,7 @@ from benchmarks.timing import medians
 
 ON_GPU = torch.cuda.is_available()
 DEVICE, DIALECT = ("cuda", "pytorch-cuda") if ON_GPU else ("cpu", "pytorch")
-BATCH = (256 if ON_GPU else 16, 3, 224, 224)
+BATCH = (int(sys.argv[1]) if sys.argv[1:] else 256 if ON_GPU else 16, 3, 224, 224)
 KINDS = {"float": None, "plain": 0, "fused": 1}
 warnings.simplefilter("ignore")
 
