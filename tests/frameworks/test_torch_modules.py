@@ -274,3 +274,12 @@ def test_a_model_from_prepare_qat_fx():
         train(model, 10)
     assert_same_state(ours, theirs)
     assert torch.equal(*(quantize_fx.convert_fx(model)(IMAGES[:9]) for model in (ours, theirs)))
+
+
+def test_a_replica_whose_parameters_are_plain_attributes():
+    """`nn.DataParallel` makes its replicas so."""
+    x, module = torch.from_numpy(calls.tensor((5, 60), finite=True)), LearnableFakeQuantize()
+    replica = copy.deepcopy(module)._replicate_for_data_parallel()
+    for name, parameter in module.named_parameters():
+        setattr(replica, name, parameter.clone())
+    assert torch.equal(replica(x), module(x))

@@ -125,9 +125,9 @@ class FakeQuantize(_Quantizer, quantization.FakeQuantize):
         observing, quantizing = self._switches("observer_enabled")
         # The fused operator works out its grid whenever it quantizes, and only then.
         updating = quantizing if self.fused and not _to_onnx() else observing
-        if self._step and not (_is_off(observing) and _is_off(updating)):
-            self._step.run(self, X, observing, updating)
         buffers = buffers_of(self)
+        if self._step and not (_is_off(observing) and _is_off(updating)):
+            self._step.run(self, X, (buffers["scale"], buffers["zero_point"]), observing, updating)
         return self._fake_quantize(X, quantizing, buffers["scale"], buffers["zero_point"])
 
     def calculate_qparams(self, **kwargs: Any) -> Any:
@@ -177,7 +177,7 @@ class LearnableFakeQuantize(_Quantizer, _LearnableFakeQuantize):
         if not getattr(self, "_initialized", True):
             observing = self._create_parameters(X)
         if self._step and not _is_off(observing):
-            self._step.run(self, X, observing, observing)
+            self._step.run(self, X, (self.scale, self.zero_point), observing, observing)
         factor = (
             1.0 / (X.numel() * self.quant_max) ** 0.5
             if self.use_grad_scaling and X.numel()

@@ -84,10 +84,17 @@ class Step(NamedTuple):
         operation = Operation("observe", dialect, (form._replace(kind="observed"), form), option)
         return Step(operation, symmetric_zero_point(observer) if middle is None else middle)
 
-    def run(self, module: Any, x: Tensor, observing: Tensor | int, updating: Tensor | int) -> None:
+    def run(
+        self,
+        module: Any,
+        x: Tensor,
+        grid: tuple[Tensor, Tensor],
+        observing: Tensor | int,
+        updating: Tensor | int,
+    ) -> None:
         observer, operation = module._modules["activation_post_process"], self.operation
-        own, grid = buffers_of(observer), module._parameters or buffers_of(module)
-        state = [own["min_val"], own["max_val"], grid["scale"], grid["zero_point"]]
+        own = buffers_of(observer)
+        state = [own["min_val"], own["max_val"], *grid]
         axis = operation.forms[0].axis
         if axis is not None and state[0].shape != state[2].shape:
             _fit_channels(state, module, x.shape[axis] if -x.ndim <= axis < x.ndim else 0)
