@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from samebits.analysis.subject import OPERAND_GRIDS
 from samebits.arrays.numpy import spec_of
 from samebits.dialects.registry import find
 from samebits.formula import AffineGrid, Int
@@ -37,7 +38,7 @@ def assembly(op: str, dialect: str, target: str, dtype: str, real: str, axis: in
     if name != "calibrate":
         is_affine = find(dialect).grid is AffineGrid
         grid = Affine(one, codes.min, codes, axis) if is_affine else Range(-one, one, codes, axis)
-    grids = [grid] * {"add": 3, "requantize": 2}.get(name, 1)
+    grids = [grid] * (OPERAND_GRIDS.get(name, 0) + 1)
     option = {"dequantize": floats.name, "fake_quantize_grad": LEARNABLE}.get(name, "")
     operation = Operation(name, dialect, tuple(own._form for own in grids), option)
     specs = [

@@ -56,7 +56,7 @@ def compare_file(
             for n, own in file.tensors.items()
             if own.is_float and own.nbytes
         ]
-        weights = [(name, own) for name, own in floats if len(own.shape) >= 2]
+        weights = [(name, own) for name, own in floats if own.is_weight]
         readers = [(name, own.nbytes, own.read) for name, own in weights or floats]
     if not readers:
         raise ValueError(f"{path}: it has no float tensor to compare.")

@@ -47,13 +47,16 @@ def float_probes(grid: Grid, dialect: str, others: Sequence[str]) -> dict[str, A
     special = np.array([0, 1e-45, tiny / 2, tiny, np.inf, np.nan], np.float32)
     subject = Subject("quantize", (ties,), (grid,))
     rivals = [names[0] for names, _ in subject.outcomes([dialect, *others], {})]
+    thresholds = {
+        name: _thresholds(subject, name, below) for name in dict.fromkeys([dialect, *rivals])
+    }
     return {
         "tie": ties,
         "neighbour": np.concatenate([_moved(ties, by) for by in (-2, -1, 1, 2)]),
         "saturation": saturation,
         "special": np.concatenate([special, -special[:-1]]),
-        "threshold": _thresholds(subject, dialect, below),
-        "rival threshold": np.concatenate([_thresholds(subject, name, below) for name in rivals]),
+        "threshold": thresholds[dialect],
+        "rival threshold": np.concatenate([thresholds[name] for name in rivals]),
     }
 
 

@@ -22,6 +22,7 @@ from samebits.targets.cpu.program import Program
 from samebits.targets.problem import Problem
 
 OPERATORS = ("quantize", "fake_quantize", "dequantize", "requantize", "add")
+OPERAND_GRIDS = {"add": 2, "requantize": 1}  # how many come before the result's
 MEASURED_BY = "pytorch"
 _INTERPRETED = 100_000  # up to so many elements, interpreting once is quicker than compiling
 

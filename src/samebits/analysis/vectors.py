@@ -11,6 +11,7 @@ import numpy as np
 from samebits.analysis.probes import code_probes, float_probes
 from samebits.analysis.report import Report, Table, plain
 from samebits.analysis.subject import (
+    OPERAND_GRIDS,
     Array,
     Grid,
     Subject,
@@ -75,7 +76,7 @@ def vectors(
     Per channel, each channel has its own vectors, along the axis of `params`.
     """
     op, grid = operator_name("vectors", op), on_host("vectors", params)
-    count = {"add": 2, "requantize": 1}.get(op, 0)
+    count = OPERAND_GRIDS.get(op, 0)
     if inputs is not None and len(inputs) != count:
         raise ValueError(f"vectors: inputs must have {count} grids for {op}, not {len(inputs)}.")
     grids = (*(on_host("vectors", own) for own in inputs or [grid] * count), grid)

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samebits.formula.types import Type
+from samebits.targets.cpu.memory import CACHE_LINE
 from samebits.targets.problem import Shape, Spec
 
 POOLED_FROM_BYTES = 1 << 15
 POOL_BYTES = 1 << 29
 _PER_SIZE = 4
-_CACHE_LINE = 64
 
 _new_array: Callable[..., NDArray[Any]] = np.ndarray
 _Entry = tuple[NDArray[np.uint8], int]  # a buffer, and its first offset on a cache line
@@ -67,8 +67,8 @@ def _pooled(type: Type, shape: Shape, strides: Shape | None, size: int) -> NDArr
 
 
 def _new_entry(size: int) -> _Entry:
-    buffer = np.empty(size + _CACHE_LINE, np.uint8)
-    return buffer, -buffer.ctypes.data % _CACHE_LINE
+    buffer = np.empty(size + CACHE_LINE, np.uint8)
+    return buffer, -buffer.ctypes.data % CACHE_LINE
 
 
 def _fresh(size: int) -> _Entry:

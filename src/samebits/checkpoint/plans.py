@@ -40,10 +40,6 @@ class Plan(NamedTuple):
         return {name: entry for job in self.jobs for name, entry in job.entries.items()}
 
 
-def is_weight(stored: Stored) -> bool:
-    return stored.is_float and len(stored.shape) >= 2
-
-
 def plan_quantize(source: TensorFile, dynamic: Dynamic, dialect: str, taken: set[str]) -> Plan:
     """`taken` has the names of every tensor of the checkpoint."""
     if any(key in source.metadata for key in KEYS):
@@ -51,7 +47,7 @@ def plan_quantize(source: TensorFile, dynamic: Dynamic, dialect: str, taken: set
     grid, codes = "affine" if find(dialect).grid is AffineGrid else "range", dynamic.dtype
     jobs, records = [], {}
     for name, stored in source.tensors.items():
-        if stored.type is None or not is_weight(stored):
+        if stored.type is None or not stored.is_weight:
             jobs.append(_copy(name, stored))
             continue
         facts = (

@@ -1,13 +1,13 @@
 """Options that several commands share, and the grids that they describe."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from typer import Option
 
-from samebits.files.reading import read_array, split_selector
+from samebits.analysis.subject import OPERAND_GRIDS
+from samebits.files.reading import OPENERS, read_array, split_selector
 from samebits.formula import Int
 from samebits.params import Affine, Range
 
@@ -69,8 +69,7 @@ def parse_number(text: str, name: str) -> float:
 
 
 def _parameter(text: str, name: str, codes: Int | None = None) -> Any:
-    path = split_selector(text)[0]
-    is_file = Path(path).suffix.lower() in (".npy", ".npz", ".csv", ".tsv", ".txt", ".safetensors")
+    is_file = split_selector(text)[0].suffix.lower() in OPENERS
     return np.asarray(read_array(text, codes)) if is_file else parse_number(text, name)
 
 
@@ -98,7 +97,7 @@ def operand_grids(
     dtype: str,
 ) -> list[Affine | Range]:
     """The grid of each input that holds codes."""
-    count = {"add": 2, "requantize": 1}.get(op, 0)
+    count = OPERAND_GRIDS.get(op, 0)
     zero_points = zero_points or ["0"] * count
     if len(scales or ()) != count or len(zero_points) != count:
         raise ValueError(

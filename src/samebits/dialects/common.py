@@ -21,7 +21,7 @@ from samebits.formula import (
     saturate,
     where,
 )
-from samebits.formula.graph import steps_to, substitute
+from samebits.formula.graph import bypassed
 from samebits.formula.types import I32, I64, U64, Type
 from samebits.formula.value import Level
 
@@ -79,11 +79,7 @@ def is_usable_scale(scale: Value) -> Value:
 
 def unflushed(value: Value) -> Value:
     """Without flushing any element, which changes no code of a step above ORDINARY_STEP."""
-    while flushes := {
-        s: s.args[0] for s in steps_to([value]) if s.op == "flush" and s.level == Level.ELEMENT
-    }:
-        (value,) = substitute([value], flushes)
-    return value
+    return bypassed((value,), lambda step: step.op == "flush" and step.level == Level.ELEMENT, 0)[0]
 
 
 def with_zero(low: Value, high: Value) -> tuple[Value, Value]:

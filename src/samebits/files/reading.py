@@ -34,7 +34,7 @@ def _open_text(path: Path) -> TensorFile:
     )
 
 
-_OPENERS = {".safetensors": open_safetensors, ".npy": open_npy, ".npz": open_npz} | dict.fromkeys(
+OPENERS = {".safetensors": open_safetensors, ".npy": open_npy, ".npz": open_npz} | dict.fromkeys(
     _TEXT, _open_text
 )
 
@@ -42,14 +42,14 @@ _OPENERS = {".safetensors": open_safetensors, ".npy": open_npy, ".npz": open_npz
 def open_file(path: Path) -> TensorFile:
     path.stat()
     with about(path):
-        if path.suffix.lower() not in _OPENERS or not path.is_file():
+        if path.suffix.lower() not in OPENERS or not path.is_file():
             pickled = " A pickled checkpoint is never loaded." * (
                 path.suffix in (".pt", ".pth", ".bin", ".pkl", ".ckpt")
             )
             raise ValueError(
-                f"it must be a file whose name ends in one of {', '.join(_OPENERS)}.{pickled}"
+                f"it must be a file whose name ends in one of {', '.join(OPENERS)}.{pickled}"
             )
-        return _OPENERS[path.suffix.lower()](path)
+        return OPENERS[path.suffix.lower()](path)
 
 
 def open_all(path: Path) -> list[TensorFile]:

@@ -23,6 +23,11 @@ class Stored:
     def is_float(self) -> bool:
         return self.type is not None and self.type in FLOATS
 
+    @property
+    def is_weight(self) -> bool:
+        """Whether `quantize` codes it."""
+        return self.is_float and len(self.shape) >= 2
+
 
 @dataclass(frozen=True)
 class TensorFile:

@@ -76,11 +76,17 @@ def substitute(results: Iterable[Value], changes: Mapping[Value, Value]) -> tupl
     return tuple(rebuilt[result] for result in results)
 
 
+def bypassed(
+    results: tuple[Value, ...], chosen: Callable[[Value], bool], operand: int
+) -> tuple[Value, ...]:
+    """`results`, with each chosen step replaced by one of its operands, however they nest."""
+    while changes := {step: step.args[operand] for step in steps_to(results) if chosen(step)}:
+        results = substitute(results, changes)
+    return results
+
+
 def without_shortcuts(graph: Graph) -> Graph:
-    outputs = graph.outputs
-    while changes := {step: step.args[2] for step in steps_to(outputs) if step.op == "shortcut"}:
-        outputs = substitute(outputs, changes)
-    return Graph(outputs, graph.checks)
+    return Graph(bypassed(graph.outputs, lambda step: step.op == "shortcut", 2), graph.checks)
 
 
 def usual_steps(results: Iterable[Value]) -> tuple[Value, ...]:

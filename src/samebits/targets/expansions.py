@@ -10,7 +10,7 @@ from samebits.formula.value import Value
 def expand(value: Value, *, converts_float16: bool) -> Value:
     """A value with the same bits, or `value` itself if it needs no expanding."""
     if value.op == "round_away":
-        return _round_away(*value.args)
+        return trunc(pushed_outward(*value.args))
     if value.op == "flush":
         return _flush(*value.args)
     if value.op == "cast":
@@ -22,10 +22,11 @@ def expand(value: Value, *, converts_float16: bool) -> Value:
     return value
 
 
-def _round_away(x: Value) -> Value:
+def pushed_outward(x: Value) -> Value:
+    """What, once truncated, is x rounded with ties away from zero."""
     # Adding a whole half would carry 0.49999997 up to 1.
     half = x.type.type(0.5)
-    return trunc(x + copysign(float(np.nextafter(half, 0 * half)), x))
+    return x + copysign(float(np.nextafter(half, 0 * half)), x)
 
 
 def _flush(x: Value) -> Value:

@@ -98,8 +98,7 @@ class Lowering:
 
     def __getitem__(self, value: Value) -> Reg:
         if value not in self.known:
-            register = self._compute(value)
-            self.known[value] = register
+            self.known[value] = self._compute(value)
         return self.known[value]
 
     def identity(self, reduction: Value) -> Reg:

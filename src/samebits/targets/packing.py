@@ -2,7 +2,7 @@
 
 from samebits.formula.types import BOOL, PACKED_BITS, U8, U16, U32, Type
 from samebits.targets.ir import Reg
-from samebits.targets.lowering import llvm_type
+from samebits.targets.lowering import first_lanes, llvm_type
 
 
 def stored_type(type: Type, lanes: int) -> str:
@@ -13,13 +13,25 @@ def byte_offset(index: Reg, type: Type) -> Reg:
     return index // (8 // PACKED_BITS[type]) if type in PACKED_BITS else index * type.itemsize
 
 
-def to_stored(vector: Reg, type: Type, lanes: int) -> Reg:
+def stored_counts(type: Type, lanes: int, count: Reg) -> tuple[int, Reg]:
+    """A vector's length and a count of its items, in the units that memory has: bytes if packed."""
+    if type not in PACKED_BITS:
+        return lanes, count
+    per_byte = 8 // PACKED_BITS[type]
+    return lanes // per_byte, (count + (per_byte - 1)) // per_byte
+
+
+def to_stored(vector: Reg, type: Type, lanes: int, count: Reg | None = None) -> Reg:
+    """Packed items from `count` on are zero, since they may share the last byte."""
+    if type in PACKED_BITS and count is not None:
+        zeros = vector.code.literal("zeroinitializer", vector.type)
+        vector = first_lanes(count, lanes).choose(vector, zeros)
     if type in PACKED_BITS and type != BOOL:
-        group, count, shifts = _byte_groups(type, lanes)
-        words = merged = vector.to("bitcast", llvm_type(group, count))
+        group, size, shifts = _byte_groups(type, lanes)
+        words = merged = vector.to("bitcast", llvm_type(group, size))
         for shift in shifts:
-            merged |= words.apply("lshr", _each(words, group, count, shift))
-        vector = merged.to("trunc", llvm_type(U8, count))
+            merged |= words.apply("lshr", _each(words, group, size, shift))
+        vector = merged.to("trunc", llvm_type(U8, size))
     return vector.to("bitcast", stored_type(type, lanes))
 
 

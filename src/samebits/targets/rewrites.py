@@ -15,7 +15,6 @@ from samebits.formula import (
     bitcast,
     cast,
     clamp,
-    copysign,
     f32,
     fma,
     is_nan,
@@ -28,8 +27,7 @@ from samebits.formula.graph import Graph, substitute
 from samebits.formula.primitives import ROUNDER
 from samebits.formula.types import I32
 from samebits.formula.value import Level, node
-
-_NEARLY_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
+from samebits.targets.expansions import pushed_outward
 
 
 class _Quantizer(NamedTuple):
@@ -150,7 +148,7 @@ def _codes(quantizer: _Quantizer, step: Value, has_fma: bool) -> Value:
     if rounding == "rint":
         whole = bitcast(steps + ROUNDER, I32)
     else:
-        whole = node("to_integer", I32, steps + copysign(_NEARLY_HALF, steps))
+        whole = node("to_integer", I32, pushed_outward(steps))
     codes = cast(whole, step.type) + cast(cast(zero, I32), step.type)
     return codes if valid is None else shortcut(step, valid, codes)
 

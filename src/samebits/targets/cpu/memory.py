@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from samebits.formula.types import PACKED_BITS, Type
 from samebits.targets.cpu.isa import Isa
 from samebits.targets.ir import Reg
-from samebits.targets.lowering import first_lanes, llvm_type
-from samebits.targets.packing import byte_offset, from_stored, stored_type, to_stored
+from samebits.targets.lowering import first_lanes
+from samebits.targets.packing import byte_offset, from_stored, stored_counts, stored_type, to_stored
 
 CACHE_LINE = 64
 PREFETCH_BYTES = 4096
@@ -62,11 +62,8 @@ class Items:
             mask = first_lanes(span.count, span.lanes)
             code.call("void", "llvm.masked.store.v.p0", vector, address, "i32 1", mask)
         else:
-            if self.type in PACKED_BITS:
-                zeros = code.literal("zeroinitializer", llvm_type(self.type, span.lanes))
-                vector = first_lanes(span.count, span.lanes).choose(vector, zeros)
             spare = code.stack(stored_type(self.type, span.lanes))
-            spare.store(to_stored(vector, self.type, span.lanes))
+            spare.store(to_stored(vector, self.type, span.lanes, span.count))
             self._copy(address, spare, span.lanes, span.count)
 
     def prefetch(self, span: Span) -> None:
@@ -81,10 +78,8 @@ class Items:
 
     def _copy(self, to: Reg, source: Reg, lanes: int, count: Reg) -> None:
         """One move for each set bit of the count, which is cheaper than a loop or a call."""
-        piece, size = lanes, self.type.itemsize
-        if self.type in PACKED_BITS:
-            per_byte = 8 // PACKED_BITS[self.type]
-            piece, count = lanes // per_byte, (count + (per_byte - 1)) // per_byte
+        piece, count = stored_counts(self.type, lanes, count)
+        size = self.type.itemsize
         while piece:
             with to.code.when((count & piece).differs(0)):
                 done = (count & -2 * piece) * size

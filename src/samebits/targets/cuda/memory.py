@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from samebits.formula.types import PACKED_BITS, U8, Type
 from samebits.targets.ir import Reg, Variable
 from samebits.targets.lowering import first_lanes, llvm_type
-from samebits.targets.packing import byte_offset, from_stored, stored_type, to_stored
+from samebits.targets.packing import byte_offset, from_stored, stored_counts, stored_type, to_stored
 
 GLOBAL = "ptr addrspace(1)"
 WIDEST_ACCESS = 16  # bytes
@@ -62,10 +62,7 @@ class Array:
         if count is None or self.lanes == 1:
             address.store(to_stored(vector, self.type, self.lanes), self._align)
             return
-        if self.type in PACKED_BITS:
-            zeros = code.literal("zeroinitializer", vector.type)
-            vector = first_lanes(count, self.lanes).choose(vector, zeros)
-        stored = to_stored(vector, self.type, self.lanes)
+        stored = to_stored(vector, self.type, self.lanes, count)
         for whole in code.branches(count.equals(self.lanes)):
             if whole:
                 address.store(stored, self._align)
@@ -86,10 +83,8 @@ class Array:
 
     def _part(self, count: Reg) -> tuple[str, str, Reg]:
         """The vector type, alignment and mask that move `count` items, one at a time."""
-        unit, units = self.type, self.lanes
-        if self.type in PACKED_BITS:
-            per_byte = 8 // PACKED_BITS[self.type]
-            unit, units, count = U8, self.lanes // per_byte, (count + (per_byte - 1)) // per_byte
+        unit = U8 if self.type in PACKED_BITS else self.type
+        units, count = stored_counts(self.type, self.lanes, count)
         return f"<{units} x {llvm_type(unit)}>", f"i32 {unit.itemsize}", self._mask(count, units)
 
     def _mask(self, count: Reg | None, lanes: int) -> Reg:
