@@ -17,12 +17,15 @@ Dialect = Annotated[str, Option(help="A name from `samebits dialects`.")]
 Dialects = Annotated[
     list[str] | None, Option("--dialect", help="Give it once for each dialect. The default is all.")
 ]
-Dtype = Annotated[str, Option(help="The codes: int2 to int32, or uint2 to uint16.")]
+Dtype = Annotated[
+    str, Option(help="The codes: int2 to int32, uint2 to uint16, or any range, as -127..127.")
+]
 Axis = Annotated[int | None, Option(help="One scale for each index of this axis.")]
 BlockSize = Annotated[
     int | None, Option(help="One scale for each run of this many elements along --axis.")
 ]
 Symmetric = Annotated[bool, Option("--symmetric", help="Centre the grid on zero.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Op = Annotated[str, Option(help="quantize, fake-quantize, dequantize, requantize or add.")]
 
