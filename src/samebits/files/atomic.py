@@ -38,9 +38,11 @@ def _staged(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, *, overwrite: bool = False) -> Iterator[BinaryIO]:
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} exists and is not a file.")
+    if os.path.lexists(path) and not overwrite:
+        raise ValueError(f"{path} exists. Name another output, or replace it with --overwrite.")
     with _staged(path) as staging, staging.open("xb") as file:
         yield file
         file.flush()
