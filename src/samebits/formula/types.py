@@ -100,11 +100,13 @@ class Int:
         """The codes that a `dtype` argument stands for."""
         if isinstance(dtype, Int):
             return dtype
+        if ends := re.fullmatch(r"(-?\d{1,20})\.\.(-?\d{1,20})", type_name(dtype)):
+            return Int(int(ends[1]), int(ends[2]))
         name = re.fullmatch(r"q?(u?)int(\d\d?)", type_name(dtype))
         if not name or not 2 <= int(name[2]) <= 64:
             raise (ValueError if isinstance(dtype, str) else TypeError)(
-                f'dtype must be a name such as "int8" or "uint4", an integer type or an Int, '
-                f"not {dtype!r}."
+                f'dtype must be a name such as "int8" or "uint4", a range such as "-127..127", '
+                f"an integer type or an Int, not {dtype!r}."
             )
         count = 1 << int(name[2])
         return Int(0, count - 1) if name[1] else Int(-count // 2, count // 2 - 1)
@@ -126,4 +128,5 @@ class Int:
 
     def __str__(self) -> str:
         name = f"{'' if self.min < 0 else 'u'}int{self.bits}"
-        return name if self.bits > 1 and Int.of(name) == self else repr(self)
+        spellings = [name] * (self.bits > 1) + [f"{self.min}..{self.max}"]
+        return next((text for text in spellings if Int.of(text) == self), repr(self))
