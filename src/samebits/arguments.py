@@ -134,7 +134,8 @@ def _new_form(
     if not isinstance(symmetric, bool | np.bool_):
         raise TypeError(f"{owner}: symmetric must be True or False, not {symmetric!r}.")
     storage = codes.storage.name
-    return Form(kind, codes.min, codes.max, storage, axis, block_size, bool(symmetric), signature)
+    form = Form(kind, codes.min, codes.max, storage, axis, block_size, bool(symmetric))
+    return form._replace(signature=signature)
 
 
 _remembered_form = lru_cache(maxsize=1024, typed=True)(_new_form)

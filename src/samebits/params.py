@@ -35,7 +35,9 @@ class Params:
         """A grid of values that a kernel measured or a framework is tracing."""
         params = object.__new__(cls)
         params._operands = operands
-        params._form = _new(Form, (cls._kind, *like[1:6], False, signature_of(*operands)))
+        params._form = _new(
+            Form, (cls._kind, *like[1:6], False, *like[7:9], signature_of(*operands))
+        )
         return params
 
     @property
@@ -79,7 +81,7 @@ class Params:
     def __repr__(self) -> str:
         names = PARAMETER_NAMES[self._kind]
         shown = {name: self._value(index) for index, name in enumerate(names)}
-        shown["dtype"] = self.dtype if str(self.dtype).startswith("Int") else str(self.dtype)
+        shown["dtype"] = str(self.dtype) if "int" in str(self.dtype)[:4] else self.dtype
         shown |= {key: getattr(self, key) for key in ("axis", "block_size")}
         shown["symmetric"] = self._form.symmetric or None
         arguments = (f"{key}={value!r}" for key, value in shown.items() if value is not None)
@@ -115,9 +117,7 @@ class Affine(Params):
         )
         for value in least_and_greatest(scale):
             if not _NO_SCALE < value < _INFINITE_SCALE:
-                raise ValueError(
-                    f"Affine: scale must be finite and positive in float32, not {value}."
-                )
+                self._form = _with_signs(form, scale, value)
         for value in least_and_greatest(zero_point):
             if not form.lowest <= value <= form.highest:
                 raise ValueError(
@@ -134,6 +134,17 @@ class Affine(Params):
     @property
     def zero_point(self) -> Any:
         return self._value(1)
+
+
+def _with_signs(form: Form, scale: Any, extreme: float) -> Form:
+    """Whether a negative or a zero scale will do is for each call's dialect to say."""
+    if not abs(extreme) < _INFINITE_SCALE:
+        raise ValueError(f"Affine: scale must be finite in float32, not {extreme}.")
+    wide = np.asarray(scale, np.float64)
+    return form._replace(
+        has_negative_scale=bool((wide < -_NO_SCALE).any()),
+        has_zero_scale=bool((abs(wide) <= _NO_SCALE).any()),
+    )
 
 
 class Range(Params):

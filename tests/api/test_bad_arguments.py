@@ -20,9 +20,10 @@ def add(a=CODES, b=CODES, low=0, high=255, scale=0.1, **options):
 
 VALUE_ERRORS = [
     *(
-        (lambda s=s: sb.Affine(s), "scale must be finite and positive")
-        for s in (0, -1.0, np.nan, np.inf, 1e-50, 1e39, 10**400)
+        (lambda s=s: sb.Affine(s), "scale must be finite")
+        for s in (np.nan, np.inf, -np.inf, 1e39, -1e39, 10**400)
     ),
+    (lambda: sb.Affine(0.1, dtype="5..3"), "min"),
     (lambda: sb.Affine([1, np.nan, 2], axis=0), "scale must be finite"),
     (lambda: sb.Affine(0.1, 128), "zero_point must be from -128 to 127"),
     (lambda: sb.Affine(0.1, [0, -1], "uint8", 0), "zero_point must be from 0"),
@@ -87,7 +88,7 @@ VALUE_ERRORS = [
     (lambda: mxnet.quantize_asym(X, 1, 0), "min_calib_range"),
     (lambda: add(low=-128, high=127), "a_quant_min and a_quant_max must be within 0 to 255"),
     (lambda: add(low=9, high=3), "a_quant_min"),
-    (lambda: add(scale=0), "a_scale"),
+    (lambda: add(scale=np.inf), "a_scale"),
     (lambda: add(b=CODES[:1]), "b has shape"),
 ]
 TYPE_ERRORS = [

@@ -78,6 +78,25 @@ def test_requantize(source, target, dialect):
         assert_same_bits(got.codes, real.run(dialect, "QUANTIZE", *tensors), q)
 
 
+@every_path
+@pytest.mark.parametrize(
+    ("source", "target"), [("int16", "int32"), ("int32", "int16"), ("int32", "int8")]
+)
+def test_requantize_with_int32(source, target, dialect):
+    q = np.arange(-(2**15), 2**15).astype(source) * (37 if source == "int32" else 1)
+    for scale, new_scale in [(1, 4), (1, 4096), (0.00002, 0.0173), (0.00049431244, 1.4901161e-05)]:
+        tensors = (Tensor(q, scale), Tensor(like(q, target), new_scale))
+        got = sb.requantize(
+            (q, sb.Affine(scale, 0, source)), sb.Affine(new_scale, 0, target), dialect
+        )
+        assert_same_bits(got.codes, real.run(dialect, "QUANTIZE", *tensors), q)
+
+
+def test_requantize_as_in_the_golden_file_of_tflite_micro():
+    q = sb.Quantized(np.int16([-25466]), sb.Affine(0.00049431244, 0, "int16"))
+    assert sb.requantize(q, sb.Affine(1.4901161e-07, 0, "int32"), "litert").codes[0] == -84477715
+
+
 def check_add(dialect, a, b, scales, zeros, activation="NONE", clamp=None):
     arrays = (a, b, np.empty(np.broadcast_shapes(a.shape, b.shape), a.dtype))
     tensors = map(Tensor, arrays, scales, zeros)

@@ -42,7 +42,7 @@ def test_every_float16(dtype, dialect):
 @pytest.mark.parametrize("floats", [np.float32, np.float16])
 @pytest.mark.parametrize("block_size", [None, 16])
 @pytest.mark.parametrize("axis", [0, 1, 2])
-@pytest.mark.parametrize(("dtype", "dialect"), zip(["int8", "int4"], OPSETS, strict=True))
+@pytest.mark.parametrize(("dtype", "dialect"), [*zip(["int8", "int4"], OPSETS, strict=True)])
 def test_channels_and_blocks(dtype, dialect, axis, block_size, floats):
     x = calls.tensor((20, 33, 50), floats, finite=True)
     grid = calls.affine(x.shape, dtype, axis, block_size)

@@ -33,10 +33,10 @@ def dequantize(q, scale, zero_point, dtype):
     return call(decomposed.dequantize_per_tensor.out, q, *arguments, out_dtype=out.dtype, out=out)
 
 
-def dequantize_per_channel(q, scales, zero_points, axis):
-    info = np.iinfo(q.dtype)
+def dequantize_per_channel(q, scales, zero_points, axis, dtype="f4"):
+    info, out = np.iinfo(q.dtype), _empty(q.shape, dtype)
     arguments = (scales, zero_points, axis, info.min, info.max, to_torch(q).dtype)
-    return call(decomposed.dequantize_per_channel.out, q, *arguments, out=_empty(q.shape, "f4"))
+    return call(decomposed.dequantize_per_channel.out, q, *arguments, out_dtype=out.dtype, out=out)
 
 
 def choose_qparams(x, codes):

@@ -9,6 +9,9 @@ from samebits.formula import AffineGrid, Grid, RangeGrid, Value
 G = TypeVar("G", AffineGrid, RangeGrid)
 
 
+QUANTIZERS = ("quantize", "dequantize", "fake_quantize", "fake_quantize_grad")
+
+
 class Gradient(NamedTuple):
     """dx, and each element's share in the gradients of the grid's two parameters."""
 
@@ -72,3 +75,5 @@ class Dialect(Generic[G]):
     # Formulas above that are ours, because the runtime has no such operator.
     derived: tuple[str, ...] = ()
     fractional_channel_zero_points: bool = False
+    # Where the runtime takes a negative scale, and a zero one that only multiplies.
+    signed_scales: tuple[str, ...] = ()

@@ -1,7 +1,7 @@
 """ExecuTorch's portable quantized kernels."""
 
 from samebits.dialects.common import dequantize_in_float32, steps_from_zero
-from samebits.dialects.dialect import Dialect, Verified
+from samebits.dialects.dialect import QUANTIZERS, Dialect, Verified
 from samebits.dialects.measuring import executorch_rule
 from samebits.formula import AffineGrid, Value, cast, f32, rint, widen
 
@@ -34,5 +34,6 @@ DIALECTS = (
         dequantize=dequantize_in_float32,
         measure=executorch_rule,
         add=add,
+        signed_scales=(*QUANTIZERS, "add"),
     ),
 )

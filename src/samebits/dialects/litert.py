@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from samebits.dialects.common import dequantize_in_float32
-from samebits.dialects.dialect import Dialect, Verified
+from samebits.dialects.common import as_zero_point, dequantize_in_float32, with_zero
+from samebits.dialects.dialect import QUANTIZERS, Dialect, Verified
 from samebits.dialects.fixed_point import (
     FixedPoint,
     binary_exponent,
@@ -18,7 +18,6 @@ from samebits.dialects.fixed_point import (
     shift_ties_away,
     small_product,
 )
-from samebits.dialects.measuring import min_max_rule
 from samebits.formula import (
     AffineGrid,
     Grid,
@@ -37,9 +36,12 @@ from samebits.formula import (
     round_away,
     saturate,
     shortcut,
+    where,
 )
 from samebits.formula.primitives import ROUNDER
-from samebits.formula.types import I32, Type
+from samebits.formula.types import I32, U32, Type
+
+NEAR_ZERO = 1e-6  # the converter widens a range that is narrower
 
 
 def is_8_bit(*grids: AffineGrid) -> bool:
@@ -52,13 +54,12 @@ def wide_scale(grid: AffineGrid) -> Value:
 
 
 def steps(q: Value, grid: AffineGrid) -> Value:
-    check_width(q.type, grid.codes.storage)
     return i32(q) - i32(grid.zero_point)
 
 
-def check_width(*types: Type) -> None:
-    if any(type.itemsize > 2 for type in types):
-        raise TypeError("LiteRT's add and requantize take codes of up to 16 bits.")
+def check_width(operator: str, bits: int, *types: Type) -> None:
+    if any(8 * type.itemsize > bits or type == U32 for type in types):
+        raise TypeError(f"LiteRT's {operator} takes codes that fit in int{bits} or uint16.")
 
 
 def quantize(x: Value, grid: AffineGrid) -> Value:
@@ -86,10 +87,11 @@ def dequantize_optimized(q: Value, grid: AffineGrid) -> Value:
 def requantize(
     q: Value, source: AffineGrid, grid: AffineGrid, rescale: Callable[..., Value] = rescale_double
 ) -> Value:
-    check_width(grid.codes.storage)
+    check_width("requantize", 32, q.type, source.codes.storage, grid.codes.storage)
     ratio = quantize_multiplier(wide_scale(source) / wide_scale(grid))
-    code = i32(saturate(rescale(steps(q, source), ratio) + i64(grid.zero_point), grid.codes))
-    if q.type.itemsize > 1 or not is_8_bit(source):
+    scaled = rescale(i64(q) - i64(source.zero_point), ratio)
+    code = i32(saturate(scaled + i64(grid.zero_point), grid.codes))
+    if q.type.itemsize > 1 or not is_8_bit(source) or grid.codes.bits > 16:
         return code
     small = rescale(steps(q, source), ratio, small_product) + i32(grid.zero_point)
     return shortcut(
@@ -135,7 +137,7 @@ def optimized_addend(grid: AffineGrid) -> Addend:
 def add_with(
     addend: Addend, a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid
 ) -> Value:
-    check_width(grid.codes.storage)
+    check_width("add", 16, a.type, b.type, *(own.codes.storage for own in (a_grid, b_grid, grid)))
     narrow = is_8_bit(a_grid, b_grid, grid)
     headroom = 20 if narrow else 15
     common = 2 * maximum(wide_scale(a_grid), wide_scale(b_grid))
@@ -194,7 +196,18 @@ def _power_of(grid: AffineGrid) -> tuple[Value, Value]:
 
 
 def measure(low: Value, high: Value, grid: Grid) -> AffineGrid:
-    return min_max_rule(low, high, grid, round_away, half_range=max(grid.codes.steps // 2, 1))
+    """The converter's rule: for weights if symmetric, and otherwise for activations."""
+    codes = grid.codes
+    low, high = with_zero(f64(f32(low)), f64(f32(high)))
+    if grid.symmetric:
+        peak = maximum(maximum(-low, high), NEAR_ZERO / 2)
+        middle = 0 if codes.min < 0 else (codes.min + codes.max + 1) // 2
+        return grid.affine(f32(peak) / max(codes.steps // 2, 1), as_zero_point(f64(middle), codes))
+    margin = where(high - low < NEAR_ZERO, f64(NEAR_ZERO), 0)
+    low, high = low - margin, high + margin
+    scale = (f32(high) - f32(low)) / codes.steps
+    zero_point = round_away(f32(codes.min - low / f64(scale)))
+    return grid.affine(scale, as_zero_point(zero_point, codes))
 
 
 REFERENCE = Dialect(
@@ -207,7 +220,7 @@ REFERENCE = Dialect(
     measure=measure,
     add=partial(add_with, rounded_twice),
     requantize=requantize,
-    derived=("calibrate",),
+    signed_scales=(*QUANTIZERS, "requantize"),
 )
 OPTIMIZED = replace(
     REFERENCE,

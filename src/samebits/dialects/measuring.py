@@ -115,20 +115,3 @@ def _with_usable_scale(
         where(small, stretched_high, high),
         where(small, f64(smallest), scale),
     )
-
-
-def min_max_rule(
-    low: Value, high: Value, grid: Grid, rounding: Callable[[Value], Value], half_range: float
-) -> AffineGrid:
-    """ONNX's DynamicQuantizeLinear, in float32. Symmetric, the peak is `half_range` steps out."""
-    codes = grid.codes
-    low, high = with_zero(f32(low), f32(high))
-    if grid.symmetric:
-        scale = maximum(-low, high) / half_range
-        zero_point = f32(0 if codes.min < 0 else (codes.min + codes.max + 1) // 2)
-    else:
-        scale = (high - low) / codes.steps
-        zero_point = rounding(codes.min - where(scale > 0, low / scale, 0))
-    # The runtime takes 1 for constant data. A range too small for any scale counts as [0, 1].
-    scale = where(scale > 0, scale, where(equal(low, high), f32(1), 1 / f32(codes.steps)))
-    return grid.affine(scale, as_zero_point(zero_point, codes))

@@ -3,15 +3,38 @@
 import math
 from dataclasses import replace
 
-from samebits.dialects.common import is_usable_scale, steps_from_zero
-from samebits.dialects.dialect import Dialect, Verified
-from samebits.dialects.measuring import min_max_rule
-from samebits.formula import F16, F32, AffineGrid, Grid, Value, f16, f32, fma, maximum, rint
+from samebits.dialects.common import as_zero_point, is_usable_scale, steps_from_zero, with_zero
+from samebits.dialects.dialect import QUANTIZERS, Dialect, Verified
+from samebits.formula import (
+    F16,
+    F32,
+    F64,
+    AffineGrid,
+    Grid,
+    Value,
+    bitcast,
+    equal,
+    f16,
+    f32,
+    f64,
+    fma,
+    i32,
+    maximum,
+    rint,
+    where,
+)
+from samebits.formula.types import I32
 
 
 def is_half(grid: AffineGrid) -> bool:
     """ONNX has no float64 scale, so beside float16 data such a scale is a float16."""
-    return grid.real == F16 and grid.scale.type != F32
+    return grid.scale.type == F16 or (grid.real == F16 and grid.scale.type == F64)
+
+
+def usable(grid: AffineGrid) -> Value | None:
+    if not is_half(grid) or grid.scale.type == F16:
+        return None
+    return is_usable_scale(abs(scale_of(grid))) | equal(grid.scale, 0)
 
 
 def scale_of(grid: AffineGrid) -> Value:
@@ -30,8 +53,10 @@ def quantize(x: Value, grid: AffineGrid) -> Value:
 
 
 def quantize_opset23(x: Value, grid: AffineGrid) -> Value:
-    scaled = f32(x) / scale_of(grid)
-    return to_code(f32(f16(scaled)) if is_half(grid) else scaled, grid)
+    if not is_half(grid):
+        return quantize(x, grid)
+    scaled = f32(f16(x)) / scale_of(grid)
+    return to_code(f32(f16(scaled)), grid)
 
 
 def dequantize(q: Value, grid: AffineGrid) -> Value:
@@ -50,7 +75,42 @@ def add(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: Affine
 
 
 def measure(low: Value, high: Value, grid: Grid) -> AffineGrid:
-    return min_max_rule(low, high, grid, rint, half_range=grid.codes.steps / 2)
+    """DynamicQuantizeLinear. It has no symmetric form, so that one is the quantizer's."""
+    if grid.symmetric:
+        return measure_as_quantizer(low, high, grid)
+    codes = grid.codes
+    low, high = with_zero(f32(low), f32(high))
+    scale = (high - low) / codes.steps
+    zero_point = rint(codes.min - where(scale > 0, low / scale, 0))
+    # The runtime takes 1 for constant data. A range too small for any scale counts as [0, 1].
+    scale = where(scale > 0, scale, where(equal(low, high), f32(1), 1 / f32(codes.steps)))
+    return grid.affine(scale, as_zero_point(zero_point, codes))
+
+
+def measure_as_quantizer(low: Value, high: Value, grid: Grid) -> AffineGrid:
+    """`onnxruntime.quantization` works in float64, and stores the scale in the data's type."""
+    lowest, highest = grid.codes.min, grid.codes.max
+    low, high = with_zero(f64(f32(low)), f64(f32(high)))
+    if grid.symmetric:
+        high = maximum(-low, high)
+        low = -high
+        if highest in (127, 32767) and lowest == -highest - 1:
+            lowest = -highest
+    scale = (high - low) / (highest - lowest)
+    zero_point = rint(f64((lowest + highest) / 2) if grid.symmetric else lowest - low / scale)
+    stored = f32(to_float16(scale) if grid.real == F16 else scale)
+    vanishes = equal(stored, 0) if grid.real == F16 else scale < 2.0**-126
+    scale, zero_point = where(vanishes, 1, stored), where(vanishes, 0, zero_point)
+    return grid.affine(
+        f16(scale) if grid.real == F16 else scale, as_zero_point(zero_point, grid.codes)
+    )
+
+
+def to_float16(value: Value) -> Value:
+    """With one rounding, as in NumPy. By way of float32, a value beside a tie could land on it."""
+    narrow = f32(value)
+    toward_zero = bitcast(narrow, I32) - i32(f64(narrow) > value)
+    return f16(bitcast(toward_zero | i32(~equal(f64(narrow), value)), F32))
 
 
 ONNXRUNTIME = Dialect(
@@ -62,7 +122,8 @@ ONNXRUNTIME = Dialect(
     dequantize=dequantize,
     measure=measure,
     add=add,
-    usable=lambda grid: is_usable_scale(scale_of(grid)) if is_half(grid) else None,
+    usable=usable,
+    signed_scales=(*QUANTIZERS, "add"),
 )
 
 DIALECTS = (
@@ -70,7 +131,13 @@ DIALECTS = (
     replace(
         ONNXRUNTIME,
         name="onnxruntime-opset23",
-        description="ONNX Runtime from opset 23, where a float16 quotient is rounded to float16",
+        description="ONNX Runtime from opset 23, which divides by a float16 scale in float16",
         quantize=quantize_opset23,
+    ),
+    replace(
+        ONNXRUNTIME,
+        name="onnxruntime-quantizer",
+        description="As onnxruntime, but measures as onnxruntime.quantization does",
+        measure=measure_as_quantizer,
     ),
 )

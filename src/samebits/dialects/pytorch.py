@@ -11,7 +11,7 @@ from samebits.dialects.common import (
     within_codes,
 )
 from samebits.dialects.derived import masked
-from samebits.dialects.dialect import Dialect, FusedObserver, Gradient, Verified
+from samebits.dialects.dialect import QUANTIZERS, Dialect, FusedObserver, Gradient, Verified
 from samebits.dialects.measuring import fbgemm_rule, moving_average, observer_rule
 from samebits.formula import (
     F16,
@@ -179,6 +179,7 @@ PYTORCH = Dialect(
     inside=inside,
     learnable_gradient=learnable_gradient,
     fractional_channel_zero_points=True,
+    signed_scales=(*QUANTIZERS, "add"),
 )
 
 DIALECTS = (

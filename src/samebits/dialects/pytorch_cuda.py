@@ -7,7 +7,7 @@ from functools import partial
 from samebits.dialects import pytorch
 from samebits.dialects.common import clamp_to_codes, replace_nan, steps_from_zero, within_codes
 from samebits.dialects.derived import masked
-from samebits.dialects.dialect import Dialect, FusedObserver, Gradient, Verified
+from samebits.dialects.dialect import QUANTIZERS, Dialect, FusedObserver, Gradient, Verified
 from samebits.dialects.measuring import cuda_observer_rule, fbgemm_rule
 from samebits.formula import AffineGrid, Value, cast, clamp, f32, f64, fma, rint
 
@@ -85,6 +85,7 @@ CUDA = Dialect(
     inside=pytorch.inside,
     learnable_gradient=learnable_gradient,
     fractional_channel_zero_points=True,
+    signed_scales=QUANTIZERS,
 )
 
 

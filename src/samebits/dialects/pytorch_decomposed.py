@@ -1,29 +1,42 @@
 """The `quantized_decomposed` operators, which are PyTorch tensor expressions."""
 
+import operator
+
 from samebits.dialects.common import steps_from_zero
-from samebits.dialects.dialect import Dialect, Verified
+from samebits.dialects.dialect import QUANTIZERS, Dialect, Verified
 from samebits.dialects.measuring import observer_rule
-from samebits.dialects.pytorch import FUSED_OBSERVER
-from samebits.formula import AffineGrid, Value, cast, f32, f64, rint, widen
+from samebits.dialects.pytorch import FUSED_OBSERVER, has_float_zero_point
+from samebits.dialects.tensor_math import in_own_type, promoted
+from samebits.formula import AffineGrid, Value, cast, f32, f64, rint, trunc, widen
 
 
 def quantize(x: Value, grid: AffineGrid) -> Value:
-    # Per tensor the scale is a Python float, so its inverse is taken in float64. Per channel the
-    # product has the type of the scales.
-    inverse = 1 / widen(grid.scale) if grid.per_channel else f32(1 / f64(grid.scale))
-    scaled = cast(f32(x), inverse.type) * inverse
+    if not grid.per_channel:
+        inverse = f32(1 / f64(grid.scale))  # the scale is a Python float
+        scaled = f32(x) * inverse
+        rounded = rint(scaled)
+        return rounded + f32(grid.zero_point)
+    inverse = in_own_type(lambda scale: 1 / scale, grid.scale)
+    if grid.blocked:
+        scaled = promoted(operator.mul, x, inverse)
+        shifted = promoted(operator.add, scaled, grid.zero_point)
+        return rint(widen(shifted))
+    scaled = promoted(operator.mul, f32(x), inverse)
     rounded = rint(scaled)
-    return rounded + cast(grid.zero_point, rounded.type)
+    code = promoted(operator.add, rounded, grid.zero_point)
+    return trunc(code) if has_float_zero_point(grid) else code
 
 
 def dequantize(q: Value, grid: AffineGrid) -> Value:
-    if grid.per_channel:
-        scale = widen(grid.scale)
-        return cast(steps_from_zero(q, grid), scale.type) * scale
-    # Each step is rounded to the type that was asked for, even a 16-bit one.
-    code = widen(cast(q, grid.real))
-    steps = widen(cast(code - widen(cast(grid.zero_point, grid.real)), grid.real))
-    return steps * cast(grid.scale, steps.type)
+    if not grid.per_channel:
+        # Each step is rounded to the type that was asked for, even a 16-bit one.
+        steps = widen(promoted(operator.sub, cast(q, grid.real), cast(grid.zero_point, grid.real)))
+        return steps * cast(grid.scale, steps.type)
+    if has_float_zero_point(grid):
+        steps = promoted(operator.sub, cast(q, grid.zero_point.type), grid.zero_point)
+    else:
+        steps = cast(steps_from_zero(q, grid), grid.scale.type)
+    return promoted(operator.mul, steps, grid.scale)
 
 
 DIALECTS = (
@@ -36,5 +49,7 @@ DIALECTS = (
         dequantize=dequantize,
         measure=observer_rule,
         fused_observer=FUSED_OBSERVER,
+        fractional_channel_zero_points=True,
+        signed_scales=QUANTIZERS,
     ),
 )

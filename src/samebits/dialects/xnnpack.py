@@ -76,5 +76,6 @@ DIALECTS = (
         dequantize=dequantize,
         add=add,
         requantize=requantize,
+        signed_scales=(),
     ),
 )

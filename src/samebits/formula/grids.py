@@ -14,6 +14,7 @@ class Grid:
     codes: Int
     real: Type  # the float type of the tensor
     per_channel: bool = False  # true for blocks too
+    blocked: bool = False
     measured: bool = False
     symmetric: bool = False
     # For the result of add: from the innermost axis outwards, which operand is repeated ("a", "b")

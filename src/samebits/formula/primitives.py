@@ -115,7 +115,7 @@ def is_nan(value: Value) -> Value:
 
 
 def is_finite(value: Value) -> Value:
-    return abs(value) < np.inf
+    return abs(widen(value)) < np.inf
 
 
 def where(condition: Value, a: Operand, b: Operand) -> Value:

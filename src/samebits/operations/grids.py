@@ -17,6 +17,7 @@ from samebits.formula import (
     f32,
     f64,
     is_finite,
+    is_nan,
     rint,
     where,
     widen,
@@ -33,6 +34,7 @@ def blank(form: Form, real: Type) -> Grid:
         codes=form.codes,
         real=real,
         per_channel=form.axis is not None,
+        blocked=form.block_size is not None,
         measured=form.kind in ("dynamic", "observed"),
         symmetric=form.symmetric,
     )
@@ -42,12 +44,30 @@ def parameters(grid: AffineGrid | RangeGrid) -> tuple[Value, Value]:
     return (grid.scale, grid.zero_point) if isinstance(grid, AffineGrid) else (grid.min, grid.max)
 
 
-def given(form: Form, real: Type, first: Value, second: Value, checks: Checks) -> Any:
+def check_scale(
+    form: Form, scale: Value, dialect: str, checks: Checks, *, signed: bool, divides: bool
+) -> None:
+    refuses_zero = divides or not signed
+    wanted = "nonzero" if signed else "positive"
+    message = f"scale must be finite and {wanted} in float32, in the dialect {dialect!r}"
+    if (form.has_negative_scale and not signed) or (form.has_zero_scale and refuses_zero):
+        raise ValueError(f"{message}.")
+    if form.signature is None and not refuses_zero:
+        checks[is_finite(f32(scale))] = "scale must be finite in float32"
+    elif form.signature is None:
+        checks[is_usable_scale(abs(f32(scale)) if signed else f32(scale))] = message
+
+
+def given(
+    form: Form, real: Type, first: Value, second: Value, checks: Checks, *, learns: bool
+) -> Any:
     """The grid as the user gave it. Values that a framework holds are checked on every call."""
     grid, held = blank(form, real), form.signature is None
     if form.kind == "affine":
-        if held:
-            checks[is_usable_scale(f32(first))] = "scale must be finite and positive in float32"
+        if held and learns and second.type in FLOATS:
+            # A learned zero point may wander past the codes, and is clamped to them.
+            checks[~is_nan(widen(second))] = "zero_point must not be NaN"
+        elif held:
             within = (f64(second) >= form.lowest) & (f64(second) <= form.highest)
             checks[within] = f"zero_point must be from {form.lowest} to {form.highest}"
         return grid.affine(first, second)

@@ -16,7 +16,11 @@ PARAMETER_NAMES = {
     "observed": ("min", "max"),  # extremes that are known already, for the dialect's rule
     "dynamic": (),
 }
-_CALLS = {"fake_quantize_with_mask": "fake_quantize", "pass_back": "fake_quantize"}
+_CALLS = {
+    "fake_quantize_with_mask": "fake_quantize",
+    "pass_back": "fake_quantize",
+    "squared_error": "dequantize",
+}
 _TENSORS = {
     "add": {"a": "codes", "b": "codes"},
     "dequantize": {"codes": "codes"},
@@ -26,6 +30,7 @@ _TENSORS = {
     "quantize_asym": {"data": "numbers"},
     "requantize": {"codes": "codes"},
     "rescale": {"acc": "codes"},
+    "squared_error": {"x": "floats", "codes": "codes"},
     "unpack": {"data": "packed"},
 }
 
@@ -40,6 +45,8 @@ class Form(NamedTuple):
     axis: int | None = None
     block_size: int | None = None
     symmetric: bool = False
+    has_negative_scale: bool = False
+    has_zero_scale: bool = False
     # The types and shapes of values that were copied and checked; None if a framework holds one.
     signature: Hashable = ()
 

@@ -36,7 +36,15 @@ class Trace:
 
     def given(self, real: Type, index: int = 0) -> Any:
         first, second = self.pairs[index]
-        return grids.given(self.operation.forms[index], real, first, second, self.checks)
+        operation, dialect = self.operation, self.dialect
+        form, learns = operation.forms[index], operation.option == LEARNABLE
+        if form.kind == "affine":
+            signed = operation.call in dialect.signed_scales
+            divides = index >= list(operation.tensors.values()).count("codes")
+            grids.check_scale(
+                form, first, dialect.name, self.checks, signed=signed, divides=divides
+            )
+        return grids.given(form, real, first, second, self.checks, learns=learns)
 
     def grid(self, real: Type, index: int = 0) -> Any:
         grid = self.given(real, index)
