@@ -12,7 +12,6 @@ _BY_PACKAGE = {
     "jax": "jax",
     "jaxlib": "jax",
     "tensorflow": "tensorflow",
-    "keras": "tensorflow",
     "cupy": "cupy",
     "dask": "dask",
 }
@@ -40,6 +39,8 @@ def framework_of(kind: type) -> str | None:
 
 @lru_cache(maxsize=256)
 def _framework_of(kind: type) -> str | None:
+    if any(base.__module__.endswith("backend.common.variables") for base in kind.__mro__):
+        return "keras"
     packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next((_BY_PACKAGE[package] for package in packages if package in _BY_PACKAGE), None)
 

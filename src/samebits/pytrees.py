@@ -1,7 +1,8 @@
-"""Makes the grids JAX pytrees, once something else has imported JAX."""
+"""Makes the grids JAX pytrees and our kernels known to XLA, once JAX has been imported."""
 
 import sys
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,9 @@ def register_if_possible() -> None:
     while waiting and hasattr(tree_util, "register_pytree_node"):
         kind = waiting.pop()
         tree_util.register_pytree_node(kind, _flatten, partial(_unflatten, kind))  # type: ignore[union-attr]
+        if not waiting and hasattr(sys.modules["jax"], "ffi"):
+            # A compiled function may be loaded and run before any of ours is called.
+            import_module("samebits.arrays.xla_ffi")
 
 
 def _is_static(operand: Any, params: Any) -> bool:

@@ -15,7 +15,7 @@ import torch
 from cuda.bindings import driver as real_driver
 
 import samebits as sb
-from samebits.arrays import jax_primitive, torch_gpu, torch_kernels, xla_ffi
+from samebits.arrays import jax_primitive, torch_gpu, torch_kernels, xla_abi, xla_ffi
 from samebits.targets.cuda import driver
 from samebits.torch import FakeQuantize, LearnableFakeQuantize
 from tests.cuda.simulator import simulated_driver
@@ -136,7 +136,7 @@ def test_cupy(gpu):
 def test_jax(gpu):
     """XLA's CPU back end calls the GPU handler, with real call frames."""
     jax.ffi.register_ffi_target(
-        jax_primitive.DEVICE_TARGET, jax.ffi.pycapsule(xla_ffi.device_handler), "cpu"
+        xla_ffi.DEVICE_TARGET, jax.ffi.pycapsule(xla_ffi.device_handler), "cpu"
     )
 
     def traced(function):
@@ -168,13 +168,13 @@ def test_the_xla_structures_match_its_header():
 
     header = (Path(jaxlib.__file__).parent / "include/xla/ffi/api/c_api.h").read_text()
     functions = re.findall(r"^  _XLA_FFI_API_STRUCT_FIELD\(XLA_FFI_(\w+)\)", header, re.M)
-    first = xla_ffi._Api.create_error.offset
+    first = xla_abi.Api.create_error.offset
     for field, name in (
         ("create_error", "Error_Create"),
         ("get_stream", "Stream_Get"),
         ("get_device", "DeviceOrdinal_Get"),
     ):
-        assert getattr(xla_ffi._Api, field).offset == first + functions.index(name) * ctypes.sizeof(
+        assert getattr(xla_abi.Api, field).offset == first + functions.index(name) * ctypes.sizeof(
             ctypes.c_void_p
         )
 

@@ -3,6 +3,7 @@
 import re
 import subprocess
 from importlib.metadata import distribution
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import samebits as sb
 from samebits import ops
 from samebits.operations.differentiation import pass_back, with_mask
 from samebits.operations.operation import Operation
-from samebits.targets.cuda.ptx import ptx
+from samebits.targets.cuda.ptx import ARCHITECTURES, ptx
 from tests.cuda.simulator import aligned_empty, prepared
 from tests.support import calls
 from tests.support.interpreter import running_on
@@ -23,6 +24,9 @@ LOOSE = re.compile(
 )
 # The assembler may convert the value of a register that is wider than its store.
 NARROWING = re.compile(r"st\.\S+\.[bu](?:(?:8|16)\s.*\],.*%rd?|32\s.*\],.*%rd)\d")
+NVDISASM = distribution("nvidia-cuda-nvdisasm").locate_file("nvidia/cu13/bin/nvdisasm")
+# These assemble to fused instructions by right. With a maximum in their place, nothing should.
+FUSED_BY_RIGHT = re.compile(r"\b(fma|div|rcp|sqrt)\.rn\.(f32|f64)\s+([^,]+), ([^;]+);")
 _assembled = set()
 
 
@@ -40,23 +44,42 @@ def kernels_of(all_calls):
     return list(specs)
 
 
+def assembled(modules, architecture, cubin):
+    """All the kernels go into one module, so that the assembler starts once. Gives its report."""
+    header, _ = modules[0].split(".visible", 1)
+    bodies = (
+        ".visible" + text.split(".visible", 1)[1].replace("samebits", f"k{i}")
+        for i, text in enumerate(modules)
+    )
+    (source := cubin.with_suffix(".ptx")).write_text(header + "\n".join(bodies))
+    command = [PTXAS, "-v", f"-arch={architecture}", source, "-o", cubin]
+    report = subprocess.run(command, capture_output=True, text=True)
+    assert report.returncode == 0, report.stderr
+    return report.stderr
+
+
+def contractions(modules, architecture, cubin):
+    """The fused multiply-adds in the machine code that the PTX did not ask for."""
+
+    def maximum(step):
+        _, type, result, operands = step.groups()
+        first, *others = operands.split(", ")
+        steps = [f"abs.{type} {result}, {first};"]
+        return " ".join(steps + [f"max.{type} {result}, {result}, {own};" for own in others])
+
+    assembled([FUSED_BY_RIGHT.sub(maximum, text) for text in modules], architecture, cubin)
+    return re.findall(r"\b[FD]FMA\w*", subprocess.check_output([NVDISASM, "-c", cubin], text=True))
+
+
 def check(all_calls, tmp_path):
-    """All the kernels go into one module, so that the assembler starts once for each target."""
     specs = [spec for spec in kernels_of(all_calls) if spec not in _assembled]
     for architecture in ("sm_80", "sm_90", "sm_100") if specs else ():
         modules = [ptx(spec, architecture) for spec in specs]
         assert not LOOSE.findall("".join(modules))
         assert not NARROWING.findall("".join(modules))
-        header, _ = modules[0].split(".visible", 1)
-        bodies = (
-            ".visible" + text.split(".visible", 1)[1].replace("samebits", f"k{i}")
-            for i, text in enumerate(modules)
-        )
-        (source := tmp_path / "kernels.ptx").write_text(header + "\n".join(bodies))
-        command = [PTXAS, "-v", f"-arch={architecture}", source, "-o", tmp_path / "kernels.cubin"]
-        report = subprocess.run(command, capture_output=True, text=True)
-        assert report.returncode == 0, report.stderr
-        usage = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report.stderr)
+        assert not re.findall(r"\.f32x2", "".join(modules))
+        report = assembled(modules, architecture, tmp_path / "kernels.cubin")
+        usage = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report)
         assert len(usage) >= len(specs)
         assert set(usage) == {("0", "0")}
     _assembled.update(specs)
@@ -71,7 +94,7 @@ def test_every_dialect(dialect, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("real", "dtype"), zip(calls.FLOAT_TYPES[1:], ["int32", "uint8", "int16"], strict=True)
+    ("real", "dtype"), [*zip(calls.FLOAT_TYPES[1:], ["int32", "uint8", "int16"], strict=True)]
 )
 def test_every_type(real, dtype, tmp_path):
     check(calls.every_operator("pytorch", (16, 64), real, dtype, 0), tmp_path)
@@ -107,6 +130,24 @@ def test_every_loop(tmp_path):
 def test_codes_that_are_the_low_bits_of_a_float(length, dtype, tmp_path):
     x, grid = calls.tensor((16, length)), sb.Affine(np.ones(16), np.full(16, 0.5), dtype, 0)
     check([(sb.quantize, x, grid, "pytorch")], tmp_path)
+
+
+def kernels_with_products_and_sums():
+    dialects = ("executorch", "litert-optimized", "mxnet", "pytorch-2.13", "tensorflow")
+    return kernels_of(c for name in dialects for c in calls.every_operator(name, (16, 64), axis=0))
+
+
+@pytest.mark.parametrize("number", ARCHITECTURES)
+def test_the_machine_code_is_not_contracted(number, tmp_path):
+    modules = [ptx(spec, f"sm_{number}") for spec in kernels_with_products_and_sums()]
+    # The disassembler reads nothing older than sm_75.
+    assert not contractions(modules, f"sm_{max(number, 75)}", tmp_path / "kernels.cubin")
+
+
+def test_the_machine_code_shows_a_contraction(tmp_path):
+    with mock.patch("samebits.targets.cuda.ptx._LAST_UNPAIRED", 100):
+        modules = [ptx(spec, "sm_100") for spec in kernels_with_products_and_sums()]
+    assert contractions(modules, "sm_100", tmp_path / "kernels.cubin")
 
 
 def test_the_pattern_finds_what_it_should():

@@ -93,6 +93,52 @@ def test_after_fork_and_in_data_loader_workers(run_python):
     """)
 
 
+@on_linux
+def test_a_forked_child_may_be_the_first_to_import(run_python):
+    run_python("""
+        import multiprocessing, torch
+        torch.set_num_threads(2)
+        x = torch.ones(1 << 22).exp()
+
+        def child():
+            import samebits as sb
+            assert sb.quantize(x, sb.Affine(0.5), "pytorch").codes[-1] == 5
+
+        process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+        process.start(), process.join(60)
+        assert process.exitcode == 0
+    """)
+
+
+def test_workers_do_not_take_the_programs_small_stacks(run_python):
+    run_python("""
+        import threading, samebits as sb
+        from tests.support import calls
+        threading.stack_size(32768), sb.set_num_threads(4)
+        for function, *arguments in calls.every_operator("tensorflow", (999, 2000), axis=1) * 5:
+            function(*arguments)
+        assert threading.stack_size() == 32768
+    """)
+
+
+def test_results_do_not_share_a_buffer_after_an_import_under_a_tracer(run_python):
+    run_python("""
+        import sys, numpy as np
+
+        def trace(frame, event, argument):
+            frame.f_locals
+            return trace
+
+        sys.settrace(trace)
+        import samebits as sb
+        x = np.ones(1 << 16, np.float32)
+        for tracer in (None, trace):
+            sys.settrace(tracer)
+            a, b, c = (sb.fake_quantize(x, sb.Affine(0.5), "pytorch")[1:] for _ in range(3))
+            assert not any(np.shares_memory(*pair) for pair in ((a, b), (a, c), (b, c)))
+    """)
+
+
 @pytest.mark.parametrize("first", [True, False])
 def test_frameworks_imported_in_either_order(first, run_python):
     ours = "import samebits as sb; sb.quantize([1.0], sb.Affine(0.5), 'pytorch')"

@@ -146,8 +146,51 @@ def test_values_are_checked_unless_they_are_traced():
     infinite = jnp.array([1, jnp.inf])
     with pytest.raises(ValueError, match="infinite range"):
         sb.calibrate(infinite, sb.Dynamic(), "pytorch")
-    with pytest.raises(ValueError, match="scale must be finite and positive"):
-        fake(infinite, sb.Affine(jnp.float32(-1)))
+    with pytest.raises(ValueError, match="scale must be finite and nonzero"):
+        fake(infinite, sb.Affine(jnp.float32(0)))
     assert np.isnan(jax.jit(lambda x: sb.calibrate(x, sb.Dynamic(), "pytorch"))(infinite).scale)
     with pytest.raises(TypeError, match="out"):
         fake(infinite, out=infinite)
+
+
+SAVED_FUNCTION = """
+    import pickle, jax, numpy as np, samebits as sb
+    from jax.experimental import serialize_executable as executables
+    x = np.arange(4, dtype="f4") / 3
+    grids = (sb.Affine(0.5), sb.Dynamic("int2", symmetric=True))
+    function = jax.jit(lambda x: [sb.fake_quantize(x, grid, "litert") for grid in grids])
+"""
+
+
+def test_an_executable_runs_in_another_process(run_python, tmp_path):
+    path = str(tmp_path / "executable")
+    save = f"""
+    with open({path!r}, "wb") as file:
+        pickle.dump(executables.serialize(function.lower(x).compile()), file)
+    """
+    run_python(SAVED_FUNCTION + save, XLA_FLAGS="")
+    load = f"""
+    import pickle, jax, numpy as np, samebits
+    from jax.experimental.serialize_executable import deserialize_and_load
+    loaded = deserialize_and_load(*pickle.load(open({path!r}, "rb")))
+    print([y.tolist() for y in loaded(np.arange(4, dtype="f4") / 3)])
+    """
+    assert run_python(load, XLA_FLAGS="") == "[[0.0, 0.5, 0.5, 1.0], [0.0, 0.0, 1.0, 1.0]]\n"
+
+
+def test_the_persistent_cache_hits(run_python, tmp_path):
+    settings = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    runs = []
+    for _ in range(2):
+        output = run_python(SAVED_FUNCTION + "    print(function(x))", **settings)
+        runs.append((output, sorted(tmp_path.glob("*-cache"))))
+    assert runs[0][1]
+    assert runs[0] == runs[1]
+
+
+def test_int4_codes():
+    y = sb.dequantize((jnp.array([-8, 3], jnp.int4), sb.Affine(0.5, 0, "int4")), "onnxruntime")
+    assert y.tolist() == [-4, 1.5]

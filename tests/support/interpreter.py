@@ -36,3 +36,17 @@ def interpreted(function, *args, **kwargs):
 
 def assert_equals_interpreter(function, *args, **kwargs):
     assert_same_results(function(*args, **kwargs), interpreted(function, *args, **kwargs))
+
+
+def problem_of(function, *args):
+    """What a public function would compile."""
+    problems = []
+
+    def note(operation, tensors, parameters, out=None):
+        specs = [spec_of(operand) for operand in (*tensors, *parameters)]
+        problems.append(bind(operation, specs).problem)
+        return _interpret(operation, tensors, parameters)
+
+    with running_on(note):
+        function(*args)
+    return problems[0]

@@ -18,6 +18,8 @@ from samebits.targets.problem import Spec
 def execute(
     operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
 ) -> list[Any]:
+    if getattr(getattr(cupy.cuda, "runtime", None), "is_hip", False):
+        raise ValueError(f"{operation.call}: runs on CPUs and NVIDIA GPUs, not on ROCm.")
     ordinal = next(t for t in tensors if isinstance(t, cupy.ndarray)).device.id
     held = [p for p in parameters if not travels_by_value(p) and type(p) is not np.ndarray]
     for array in (*tensors, *held, *([] if out is None else [out])):

@@ -24,7 +24,7 @@ def execute(
     if out is not None:
         raise TypeError(f"{operation.call}: out cannot be used, as Dask arrays are lazy.")
     operands = [
-        operand
+        numpy_adapter.in_whole_bytes(operand)
         if isinstance(operand, da.Array)
         else numpy_adapter.host_operand(operation, index, operand)
         for index, operand in enumerate((*tensors, *parameters))

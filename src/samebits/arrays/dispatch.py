@@ -1,5 +1,6 @@
 """Sends an operation to the adapter of its arrays' library."""
 
+import sys
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -28,6 +29,9 @@ def execute(
         call = _seen.get(key) or _first_sight(key, operation, tensors, parameters)
         if call:
             return call.run(tensors + parameters)
+    if "keras" in sys.modules:
+        tensors, parameters = _without_keras(tensors), _without_keras(parameters)
+        first, last = tensors[0], tensors[-1]
     framework = (
         framework_of(type(first)) or framework_of(type(last)) or _tracing_framework(parameters)
     )
@@ -38,9 +42,14 @@ def _first_sight(
     key: tuple[Any, ...], operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any]
 ) -> HostCall | None:
     held = any(form.signature is None for form in operation.forms)
-    if held or not all(tensor.dtype.isnative for tensor in tensors):
+    if held or any(numpy_adapter.as_array(tensor, "") is not tensor for tensor in tensors):
         return None
     return remember(_seen, key, numpy_adapter.prepare(operation, tensors, parameters))
+
+
+def _without_keras(operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A Keras variable stands for an array of whichever library is its backend."""
+    return tuple([o.value if framework_of(type(o)) == "keras" else o for o in operands])
 
 
 def _tracing_framework(parameters: Sequence[Any]) -> str | None:

@@ -10,8 +10,8 @@ from jax.core import Tracer
 
 from samebits import pytrees
 from samebits.arrays import jax_autodiff
-from samebits.arrays.jax_primitive import Request, apply, as_pairs, call_with_checks, compiled
-from samebits.arrays.numpy import host_operand
+from samebits.arrays.jax_primitive import Request, apply, as_pairs, call_on_host, compiled
+from samebits.arrays.numpy import host_operand, in_whole_bytes
 from samebits.operations.operation import Operation
 from samebits.targets.cuda import driver
 
@@ -25,7 +25,9 @@ def execute(
     if out is not None:
         raise TypeError(f"{operation.call}: out cannot be used, as JAX arrays never change.")
     operands = [
-        operand if isinstance(operand, jax.Array) else host_operand(operation, index, operand)
+        in_whole_bytes(operand)
+        if isinstance(operand, jax.Array)
+        else host_operand(operation, index, operand)
         for index, operand in enumerate((*tensors, *parameters))
     ]
     if not any(isinstance(operand, Tracer) for operand in operands):
@@ -69,15 +71,23 @@ def _eager(operation: Operation, operands: Sequence[Any]) -> list[Any]:
     first = next((array for array in arrays if isinstance(array, jax.Array)), None)
     devices = [] if first is None or isinstance(first, Tracer) else list(first.devices())
     if any(device.platform != "cpu" for device in devices):
-        driver.bindings()
+        _check_gpu(operation, devices[0])
     elif binding.messages and len(devices) == 1:
-        *results, failed = _checked(binding.problem)(*arrays)
+        *results, failed = _checked(request)(*arrays)
         if not isinstance(failed, Tracer) and (checks := int(failed)):
             binding.fail(checks)
         return list(results)
     return list(compiled(request)(*arrays))
 
 
+def _check_gpu(operation: Operation, device: Any) -> None:
+    if "cuda" not in device.client.platform_version.lower():
+        raise ValueError(
+            f"{operation.call}: runs on CPUs and NVIDIA GPUs, not on {device.device_kind}."
+        )
+    driver.bindings()
+
+
 @lru_cache(maxsize=1024)
-def _checked(problem: Any) -> Any:
-    return jax.jit(partial(call_with_checks, problem))
+def _checked(request: Request) -> Any:
+    return jax.jit(partial(call_on_host, request, checks=True))

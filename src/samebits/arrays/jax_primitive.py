@@ -1,9 +1,9 @@
 """Any operation as one JAX primitive, with its rules for compiling, batching and sharding."""
 
-import ctypes
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -21,16 +21,7 @@ from samebits.formula.types import Type
 from samebits.formula.value import Level
 from samebits.operations.binding import Binding, bind
 from samebits.operations.operation import Operation
-from samebits.targets.cpu import program as cpu
-from samebits.targets.cpu.jit import jit
-from samebits.targets.cuda import program as cuda
 from samebits.targets.problem import Problem, Spec, is_packed
-
-HOST_TARGET, DEVICE_TARGET = "samebits", "samebits_cuda"
-jax.ffi.register_ffi_target(
-    HOST_TARGET, jax.ffi.pycapsule(ctypes.c_void_p(xla_ffi.host_handler())), "cpu"
-)
-jax.ffi.register_ffi_target(DEVICE_TARGET, jax.ffi.pycapsule(xla_ffi.device_handler), "CUDA")
 
 
 def as_pairs(operand: Any) -> Any:
@@ -70,42 +61,42 @@ def _binding(request: Request, arrays: tuple[tuple[Type, tuple[int, ...]], ...])
     )
 
 
-@cache
-def _host_program(problem: Problem) -> cpu.Program:
-    """Never dropped: compiled functions hold its address, and outlive any bounded cache."""
-    jit().hire(jit().pool.threads)
-    return cpu.Program(problem)
+def _description(request: Request, arrays: Sequence[Any], *, checks: bool) -> str:
+    operands = [
+        (None if wide is None else wide.name, np.dtype(array.dtype).name, array.shape)
+        for wide, array in zip(request.wide, arrays, strict=True)
+    ]
+    return json.dumps([request.operation.flattened(), request.x64, operands, checks])
 
 
-@cache
-def _device_program(problem: Problem) -> tuple[int, cuda.Program]:
-    xla_ffi.device_programs.append(program := cuda.Program(problem))
-    return xla_ffi.device_programs.index(program), program
+def described(description: str) -> Problem:
+    fields, x64, operands, checks = json.loads(description)
+    wide = tuple(name and np.dtype(name) for name, _, _ in operands)
+    arrays = tuple((np.dtype(name), tuple(shape)) for _, name, shape in operands)
+    problem = _binding(Request(Operation.unflattened(fields), wide, x64), arrays).problem
+    return problem if checks else problem.without_checks()
 
 
-def _ffi_call(
-    target: str, problem: Problem, own: Any, program: int, arrays: Sequence[Any]
-) -> list[Any]:
-    results = [jax.ShapeDtypeStruct(spec.shape, spec.type) for spec in problem.results]
-    call, size = jax.ffi.ffi_call(target, [*results, own]), problem.results[0].nbytes
-    return list(call(*arrays, program=np.int64(program), result_bytes=np.int64(size)))
+def _ffi_call(target: str, description: str, own: Any, arrays: Sequence[Any]) -> list[Any]:
+    results = [jax.ShapeDtypeStruct(r.shape, r.type) for r in described(description).results]
+    call = jax.ffi.ffi_call(target, [*results, own])
+    return list(call(*arrays, **xla_ffi.attributes(description)))
 
 
-def call_with_checks(problem: Problem, *arrays: Any) -> list[Any]:
-    """The results, and then the failed checks."""
-    status = jax.ShapeDtypeStruct((), np.int32)
-    return _ffi_call(HOST_TARGET, problem, status, _host_program(problem).address, arrays)
-
-
-def call_on_host(request: Request, *arrays: Any) -> list[Any]:
-    return call_with_checks(request.binding(arrays).problem.without_checks(), *arrays)[:-1]
+def call_on_host(request: Request, *arrays: Any, checks: bool = False) -> list[Any]:
+    """With `checks`, those that failed follow the results."""
+    description = _description(request, arrays, checks=checks)
+    xla_ffi.prepare_on_host(description)
+    results = _ffi_call(
+        xla_ffi.HOST_TARGET, description, jax.ShapeDtypeStruct((), np.int32), arrays
+    )
+    return results if checks else results[:-1]
 
 
 def call_on_device(request: Request, *arrays: Any) -> list[Any]:
-    problem = request.binding(arrays).problem
-    index, program = _device_program(problem)
-    scratch = jax.ShapeDtypeStruct((program.scratch_bytes,), np.uint8)
-    return _ffi_call(DEVICE_TARGET, problem, scratch, index, arrays)[:-1]
+    description = _description(request, arrays, checks=False)
+    scratch = jax.ShapeDtypeStruct((xla_ffi.device_program(description).scratch_bytes,), np.uint8)
+    return _ffi_call(xla_ffi.DEVICE_TARGET, description, scratch, arrays)[:-1]
 
 
 def _is_elementwise(problem: Problem) -> bool:

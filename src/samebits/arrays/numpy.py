@@ -62,7 +62,7 @@ def as_array(tensor: Any, name: str, holds: str = "floats") -> NDArray[Any]:
             raise TypeError(f"{name} is a masked array. Pass its .filled(value) instead.")
         if "gpu" in (place := str(getattr(tensor, "device", "")).lower()) or "cuda" in place:
             raise ValueError(f"{name} is {describe(tensor)}, but the other arrays are on the CPU.")
-        typed = hasattr(tensor, "dtype")
+        typed = any(hasattr(tensor, mark) for mark in ("__array__", "itemsize"))
         try:
             tensor = np.asarray(tensor)
         except (RuntimeError, TypeError, ValueError) as error:
@@ -73,8 +73,14 @@ def as_array(tensor: Any, name: str, holds: str = "floats") -> NDArray[Any]:
             # As the runtimes take them. A list of NumPy's own numbers counts as one of Python's.
             with np.errstate(over="ignore"):
                 tensor = tensor.astype(np.float32)
-    array: NDArray[Any] = tensor
+    array: NDArray[Any] = in_whole_bytes(tensor)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def in_whole_bytes(array: Any) -> Any:
+    """The 2- and 4-bit integers of ml_dtypes, in which ONNX and JAX hold codes, as bytes."""
+    name = getattr(array.dtype, "name", "") if array.dtype.kind == "V" else ""
+    return array.astype(f"{name[:-1]}8") if name in ("int2", "int4", "uint2", "uint4") else array
 
 
 def _clashes(array: NDArray[Any], out: NDArray[Any]) -> bool:

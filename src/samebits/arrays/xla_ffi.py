@@ -1,196 +1,177 @@
 """Handlers for XLA's foreign function interface, through which JAX calls the kernels.
 
-A call's attributes are its program and the size of its first result. Its last result is for the
-handler's own use: the failed checks on the CPU, and scratch memory on a GPU.
+A compiled function may be saved and loaded in another process, so a call holds no address. Its
+attributes are a description of its problem, and a key that is a digest of that. Its last result is
+for the handler's own use: the failed checks on the CPU, and scratch memory on a GPU.
 """
 
 import ctypes
+import hashlib
 import mmap
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from array import array
+from collections.abc import Callable
 from functools import cache
+from importlib import import_module
+from typing import Any
 
+import jax
+import numpy as np
+
+from samebits.arrays import xla_abi as abi
+from samebits.targets import compiler
+from samebits.targets.cpu import program as cpu
 from samebits.targets.cpu.jit import address_of, jit
 from samebits.targets.cpu.records import MAX_BUFFERS
 from samebits.targets.cuda import driver
-from samebits.targets.cuda.program import Program
-from samebits.targets.ir import Function, Reg
+from samebits.targets.cuda import program as cuda
+from samebits.targets.ir import Function, Reg, Variable
+from samebits.targets.problem import Problem
 
-_METADATA_EXTENSION = 1
-_INTERNAL_ERROR = 13
+HOST_TARGET, DEVICE_TARGET = "samebits", "samebits_cuda"
+_DESCRIPTION, _KEY = 0, 1  # XLA sorts attributes by name
 _HUGE_PAGES_FROM_BYTES = 4 << 20
-_HEAD = (("struct_size", c_size_t), ("extension", c_void_p))
+
+# A hash table that generated code reads without the GIL. An entry is never changed or dropped.
+_ENTRY = ("key", "next", "program", "result_bytes")
+_buckets = array("q", [0] * 1024)
+_entries: dict[int, tuple["array[int]", cpu.Program]] = {}
 
 
-# The structures of xla/ffi/api/c_api.h, each as far as its last field that is used.
-class _Version(ctypes.Structure):
-    _fields_ = (*_HEAD, ("major", c_int), ("minor", c_int))
+def attributes(description: str) -> dict[str, Any]:
+    return {"description": description, "key": np.int64(_key(description))}
 
 
-class _Metadata(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("version", _Version))
+def _key(description: str) -> int:
+    return int.from_bytes(hashlib.sha256(description.encode()).digest()[:8]) >> 1
 
 
-class _Extension(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("type", c_int),
-        ("next", c_void_p),
-        ("metadata", POINTER(_Metadata)),
-    )
+def _problem(description: str) -> Problem:
+    problem: Problem = import_module("samebits.arrays.jax_primitive").described(description)
+    return problem
 
 
-class _Buffer(ctypes.Structure):
-    _fields_ = (*_HEAD, ("type", c_int), ("data", c_size_t))
-
-
-class _Buffers(ctypes.Structure):
-    _fields_ = (
-        *_HEAD,
-        ("size", c_int64),
-        ("types", c_void_p),
-        ("items", POINTER(POINTER(_Buffer))),
-    )
-
-
-class _Scalar(ctypes.Structure):
-    _fields_ = (("type", c_int), ("value", POINTER(c_int64)))
-
-
-class _Attributes(ctypes.Structure):
-    _fields_ = (
-        *_HEAD,
-        ("size", c_int64),
-        ("types", c_void_p),
-        ("names", c_void_p),
-        ("items", POINTER(POINTER(_Scalar))),
-    )
-
-
-class _StreamQuery(ctypes.Structure):
-    _fields_ = (*_HEAD, ("context", c_void_p), ("answer", c_size_t))
-
-
-class _DeviceQuery(ctypes.Structure):
-    _fields_ = (*_HEAD, ("context", c_void_p), ("answer", c_int))
-
-
-class _NewError(ctypes.Structure):
-    _fields_ = (*_HEAD, ("message", c_char_p), ("code", c_int))
-
-
-_Call = ctypes.CFUNCTYPE(c_void_p, c_void_p)
-
-
-class _Api(ctypes.Structure):
-    _fields_ = (
-        *_HEAD,
-        ("version", _Version),
-        ("internal", c_void_p),
-        ("create_error", _Call),
-        ("unused", c_void_p * 3),
-        ("get_stream", _Call),
-        ("also_unused", c_void_p * 12),
-        ("get_device", _Call),
-    )
-
-
-class _Frame(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("extension", POINTER(_Extension)),
-        ("api", POINTER(_Api)),
-        ("context", c_void_p),
-        ("stage", c_int),
-        ("operands", _Buffers),
-        ("results", _Buffers),
-        ("attributes", _Attributes),
-    )
-
-
-VERSION = (0, 3)
+def prepare_on_host(description: str) -> None:
+    key, problem = _key(description), _problem(description)
+    with compiler.LOCK:
+        if key not in _entries:
+            jit().hire(jit().pool.threads)
+            program, bucket = cpu.Program(problem), key % len(_buckets)
+            entry = array("q", [key, _buckets[bucket], program.address, problem.results[0].nbytes])
+            _entries[key] = entry, program
+            _buckets[bucket] = entry.buffer_info()[0]
 
 
 @cache
-def host_handler() -> int:
-    """The address of generated code that needs no GIL. Its program is a record's address."""
+def device_program(description: str) -> cuda.Program:
+    return cuda.Program(_problem(description))
+
+
+def _callback(handle: Callable[[abi.Frame, str], None]) -> Any:
+    """A handler in Python. An exception cannot cross into XLA, so it becomes XLA's error."""
+
+    def handler(address: int) -> int | None:
+        frame = abi.Frame.from_address(address)
+        if frame.extension and frame.extension.contents.type == abi.METADATA_EXTENSION:
+            version = frame.extension.contents.metadata.contents.version
+            version.major, version.minor = abi.VERSION
+            return None
+        try:
+            text = abi.Text.from_address(frame.attributes.items[_DESCRIPTION])
+            handle(frame, ctypes.string_at(text.start, text.length).decode())
+        except BaseException as error:
+            size, message = ctypes.sizeof(abi.NewError), str(error).encode()
+            report = abi.NewError(size, None, message, abi.INTERNAL_ERROR)
+            return int(frame.api.contents.create_error(ctypes.addressof(report)))
+        return None
+
+    return abi.Call(handler)
+
+
+def _prepare(frame: abi.Frame, description: str) -> None:
+    if abi.Scalar.from_address(frame.attributes.items[_KEY]).value[0] != _key(description):
+        raise ValueError("This function was compiled by another release of samebits.")
+    prepare_on_host(description)
+
+
+_in_python = _callback(_prepare)
+
+
+def _host_handler() -> int:
+    """The address of generated code, which needs the GIL only for a problem that is new to it."""
     code = Function("xla_handler", "ptr", "ptr")
     (frame,) = code.args
-    done = code.literal("null", "ptr")
-
-    extension = frame.at(_Frame.extension.offset).load("ptr")
+    in_python = _pointer(code, address_of(_in_python))
+    extension = frame.at(abi.Frame.extension.offset).load("ptr")
     with code.when(extension.differs("null")):
-        kind = extension.at(_Extension.type.offset).load("i32")
-        with code.when(kind.equals(_METADATA_EXTENSION)):
-            version = (
-                extension.at(_Extension.metadata.offset).load("ptr").at(_Metadata.version.offset)
-            )
-            for field, number in zip((_Version.major, _Version.minor), VERSION, strict=True):
-                version.at(field.offset).store(code.literal(number, "i32"))
-            code.finish(done)
-
+        kind = extension.at(abi.Extension.type.offset).load("i32")
+        with code.when(kind.equals(abi.METADATA_EXTENSION)):
+            code.finish(code.call("ptr", in_python, frame))
+    entry = _find(frame, in_python)
     buffers, count = code.stack("ptr", MAX_BUFFERS), code.literal(0)
-    for group in (frame.at(_Frame.operands.offset), frame.at(_Frame.results.offset)):
-        size, items = (
-            group.at(_Buffers.size.offset).load("i64"),
-            group.at(_Buffers.items.offset).load("ptr"),
-        )
+    for group in (frame.at(abi.Frame.operands.offset), frame.at(abi.Frame.results.offset)):
+        size = group.at(abi.Buffers.size.offset).load("i64")
+        items = group.at(abi.Buffers.items.offset).load("ptr")
         with code.range(0, size) as index:
-            data = items.word(index, "ptr").at(_Buffer.data.offset).load("ptr")
+            data = items.word(index, "ptr").at(abi.Buffer.data.offset).load("ptr")
             buffers.at(count + index, "ptr").store(data)
         count += size
     status = buffers.word(count - 1, "ptr")
-    attributes = frame.at(_Frame.attributes.offset + _Attributes.items.offset).load("ptr")
-    program, result_bytes = (
-        attributes.word(index, "ptr").at(_Scalar.value.offset).load("ptr").load(type)
-        for index, type in enumerate(("ptr", "i64"))  # XLA sorts them by name
-    )
-    _ask_for_huge_pages(buffers.word(count - size), result_bytes)
-    run = code.literal(jit().address("run_program")).to("inttoptr", "ptr")
-    status.store(code.call("i64", run, program, buffers, "i64 0").to("trunc", "i32"))
-    code.finish(done)
+    _ask_for_huge_pages(buffers.word(count - size), entry.word(_ENTRY.index("result_bytes")))
+    run = _pointer(code, jit().address("run_program"))
+    failed = code.call("i64", run, entry.word(_ENTRY.index("program"), "ptr"), buffers, "i64 0")
+    status.store(failed.to("trunc", "i32"))
+    code.finish(code.literal("null", "ptr"))
     return jit().load(str(code), code.name)
+
+
+def _find(frame: Reg, prepare: Reg) -> Reg:
+    code = frame.code
+    items = frame.at(abi.Frame.attributes.offset + abi.Attributes.items.offset).load("ptr")
+    key = items.word(_KEY, "ptr").at(abi.Scalar.value.offset).load("ptr").load("i64")
+    bucket = _pointer(code, _buckets.buffer_info()[0]).at(key % len(_buckets), "i64")
+    entry = Variable(code.value("ptr", f"load atomic ptr, {bucket} acquire, align 8"))
+    with code.loop() as leave_if:
+        with code.when(entry.get().equals("null")):
+            error = code.call("ptr", prepare, frame)
+            with code.when(error.differs("null")):
+                code.finish(error)
+            entry.set(bucket.load("ptr"))
+        leave_if(entry.get().word(_ENTRY.index("key")).equals(key))
+        entry.set(entry.get().word(_ENTRY.index("next"), "ptr"))
+    return entry.get()
+
+
+def _pointer(code: Function, address: int) -> Reg:
+    return code.literal(address).to("inttoptr", "ptr")
 
 
 def _ask_for_huge_pages(start: Reg, size: Reg) -> None:
     """XLA maps a large result afresh, and small pages fault for ten times as long as a kernel."""
     if advice := getattr(mmap, "MADV_HUGEPAGE", None):
         code, skipped = start.code, start * -1 & mmap.PAGESIZE - 1
-        advise = code.literal(address_of(ctypes.CDLL(None).madvise)).to("inttoptr", "ptr")
+        advise = _pointer(code, address_of(ctypes.CDLL(None).madvise))
         with code.when(size >= _HUGE_PAGES_FROM_BYTES):
             first_page = (start + skipped).to("inttoptr", "ptr")
             code.call("i32", advise, first_page, size - skipped, f"i32 {advice}")
 
 
-# The GPU handler's program is an index into this. Compiled functions outlive any cache of ours.
-device_programs: list[Program] = []
-
-
-def where_to_launch(frame: _Frame) -> tuple[int, int]:
+def where_to_launch(frame: abi.Frame) -> tuple[int, int]:
     """The GPU's ordinal, and the stream on which XLA has queued the operands."""
     api = frame.api.contents
-    device = _DeviceQuery(ctypes.sizeof(_DeviceQuery), None, frame.context)
-    stream = _StreamQuery(ctypes.sizeof(_StreamQuery), None, frame.context)
+    device = abi.DeviceQuery(ctypes.sizeof(abi.DeviceQuery), None, frame.context)
+    stream = abi.StreamQuery(ctypes.sizeof(abi.StreamQuery), None, frame.context)
     if api.get_device(ctypes.addressof(device)) or api.get_stream(ctypes.addressof(stream)):
         raise driver.CudaError("XLA gave no device or stream for the call.")
     return device.answer, stream.answer
 
 
-def _handle_on_device(address: int) -> int | None:
-    frame = _Frame.from_address(address)
-    if frame.extension and frame.extension.contents.type == _METADATA_EXTENSION:
-        version = frame.extension.contents.metadata.contents.version
-        version.major, version.minor = VERSION
-        return None
-    try:
-        program = device_programs[frame.attributes.items[0].contents.value[0]]
-        groups = (frame.operands, frame.results)
-        *arrays, scratch = (g.items[i].contents.data for g in groups for i in range(g.size))
-        ordinal, stream = where_to_launch(frame)
-        program.run(driver.device(ordinal), arrays, scratch, stream)
-    except Exception as error:  # An exception cannot cross into XLA, so it becomes XLA's error.
-        report = _NewError(ctypes.sizeof(_NewError), None, str(error).encode(), _INTERNAL_ERROR)
-        return int(frame.api.contents.create_error(ctypes.addressof(report)))
-    return None
+@_callback
+def device_handler(frame: abi.Frame, description: str) -> None:
+    groups = (frame.operands, frame.results)
+    *arrays, scratch = (g.items[i].contents.data for g in groups for i in range(g.size))
+    ordinal, stream = where_to_launch(frame)
+    device_program(description).run(driver.device(ordinal), arrays, scratch, stream)
 
 
-device_handler = _Call(_handle_on_device)
+jax.ffi.register_ffi_target(HOST_TARGET, jax.ffi.pycapsule(ctypes.c_void_p(_host_handler())), "cpu")
+jax.ffi.register_ffi_target(DEVICE_TARGET, jax.ffi.pycapsule(device_handler), "CUDA")

@@ -32,6 +32,11 @@ class Isa:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def model(self) -> str:
+        """What LLVM tunes for. It aborts on some Arm cores' names, and the features say enough."""
+        return "generic" if self.is_arm else self.cpu
+
+    @property
     def converts_float16(self) -> bool:
         return self.is_arm or self.has("f16c")
 

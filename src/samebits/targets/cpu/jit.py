@@ -30,7 +30,7 @@ class Jit:
         self.isa = isa = host()
         if not (isa.is_x86 or isa.is_arm):
             raise RuntimeError(f"samebits runs on x86-64 and AArch64, not on {isa.triple}.")
-        self._machine = compiler.machine(isa.triple, isa.cpu, isa.features, jit=True)
+        self._machine = compiler.machine(isa.triple, isa.model, isa.features, jit=True)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine)
         self._kernels: dict[KernelSpec, int] = {}
 

@@ -25,7 +25,9 @@ PYTHON_API = {
     "PyMem_RawMalloc": "ptr(i64)",
     "PyThread_acquire_lock": "i32(ptr, i32)",
     "PyThread_allocate_lock": "ptr()",
+    "PyThread_get_stacksize": "i64()",
     "PyThread_release_lock": "void(ptr)",
+    "PyThread_set_stacksize": "i32(i64)",
     "PyThread_start_new_thread": "i64(ptr, ptr)",
 }
 STACK_SCRATCH = 16384

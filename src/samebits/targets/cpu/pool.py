@@ -14,6 +14,7 @@ from samebits.targets.cpu.records import stage_field
 from samebits.targets.ir import Function, Index, Reg, Variable
 
 MAX_THREADS = 256
+STACK_BYTES = 8 << 20
 SPINS_BEFORE_YIELD = 256
 SPINS_BEFORE_SLEEP = 16384  # a few hundred microseconds
 _LINE = 8  # words in a cache line
@@ -27,6 +28,7 @@ class PoolState(ctypes.Structure):
     _fields_ = (
         ("threads", ctypes.c_int64),
         ("hired", ctypes.c_int64),
+        ("hiring", ctypes.c_int64),
         ("openmp_parallel", ctypes.c_void_p),
         ("openmp_thread_number", ctypes.c_void_p),
         ("taken", ctypes.c_int64 * _LINE),
@@ -150,16 +152,28 @@ def _worker(isa: Isa) -> Function:
 def _hire() -> Function:
     """(threads): starts workers until there are that many threads. Call it with the GIL."""
     code = Function("hire", "void", "i64")
-    hired = _state(code, "hired")
-    with code.range(hired.get() + 1, code.args[0].at_most(MAX_THREADS)) as thread:
+    hired, hiring = _state(code, "hired"), _state(code, "hiring")
+    wanted = code.args[0].at_most(MAX_THREADS)
+    # Python may have no GIL, so only one caller hires. The others make do with who is there.
+    with code.when(hired.get() + 1 >= wanted):
+        code.finish()
+    with code.when(hiring.update("xchg", 1).differs(0)):
+        code.finish()
+    # The program may have asked for stacks that are too small for a kernel's tables.
+    own_stack = code.call("i64", "PyThread_get_stacksize")
+    code.call("i32", "PyThread_set_stacksize", f"i64 {STACK_BYTES}")
+    with code.loop() as leave_if:
+        thread = hired.get() + 1
+        leave_if(thread >= wanted)
         lock = code.call("ptr", "PyThread_allocate_lock")
-        with code.when(lock.equals("null")):
-            code.finish()
+        leave_if(lock.equals("null"))
         code.call("i32", "PyThread_acquire_lock", lock, "i32 1")
         _state(code, "locks", thread).address.store(lock)
         # If the system refuses a thread, the others take its share.
         code.call("i64", "PyThread_start_new_thread", "ptr @worker", thread.to("inttoptr", "ptr"))
         hired.update("add", 1)
+    code.call("i32", "PyThread_set_stacksize", own_stack)
+    hiring.update("xchg", 0)
     code.finish()
     return code
 

@@ -97,7 +97,7 @@ def _streams(stage: Stage) -> bool:
 def assembly(problem: Problem, isa: Isa) -> str:
     """The problem's kernels, for reading."""
     with compiler.LOCK:
-        machine = compiler.machine(isa.triple, isa.cpu, isa.features)
+        machine = compiler.machine(isa.triple, isa.model, isa.features)
         sources = (
             kernel_ir(f"stage{index}", _kernel_spec(stage), isa)
             for index, stage in enumerate(schedule(problem).stages)

@@ -3,11 +3,13 @@
 import ctypes
 import operator
 import os
+from pathlib import Path
 
 from samebits.targets.cpu.jit import address_of, jit
 from samebits.targets.cpu.pool import MAX_THREADS
 
 _IMPORTING_PROCESS = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 
 
 def set_num_threads(n: int) -> None:
@@ -32,6 +34,13 @@ def adopt_openmp(library: str) -> None:
     After a fork that runtime would wait for threads that are gone, so our own pool serves.
     """
     symbols = ctypes.CDLL(library)
-    if os.getpid() == _IMPORTING_PROCESS and hasattr(symbols, "GOMP_parallel"):
+    if not _is_forked() and hasattr(symbols, "GOMP_parallel"):
         jit().pool.openmp_thread_number = address_of(symbols.omp_get_thread_num)
         jit().pool.openmp_parallel = address_of(symbols.GOMP_parallel)
+
+
+def _is_forked() -> bool:
+    """The fork may have come before this module's import, which only the system can tell."""
+    status = Path("/proc/self/stat")
+    flags = int(status.read_bytes().rpartition(b")")[2].split()[6]) if status.exists() else 0
+    return bool(flags & _FORKED_WITHOUT_EXEC) or os.getpid() != _IMPORTING_PROCESS

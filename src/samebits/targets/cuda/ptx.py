@@ -8,6 +8,8 @@ from samebits.targets.cuda.kernel import KernelSpec, kernel_ir
 # PTX for one of these also runs on every later GPU.
 ARCHITECTURES = (70, 75, 80, 86, 89, 90, 100, 120)
 
+# For later ones LLVM pairs float32 steps, and ptxas fuses those in spite of their rounding suffix.
+_LAST_UNPAIRED = 90
 _STORE = re.compile(r"(st\.\S+\.[bu](8|16|32)\s+\[.*\],)(.*);")
 _REGISTER = re.compile(r"%(rd?)\d+")
 
@@ -16,7 +18,9 @@ def ptx(spec: KernelSpec, architecture: str) -> str:
     if architecture not in (known := [f"sm_{number}" for number in ARCHITECTURES]):
         raise ValueError(f"target must be cpu or one of {', '.join(known)}, not {architecture!r}.")
     with compiler.LOCK:
-        machine = compiler.machine("nvptx64-nvidia-cuda", architecture)
+        machine = compiler.machine(
+            "nvptx64-nvidia-cuda", f"sm_{min(int(architecture[3:]), _LAST_UNPAIRED)}"
+        )
         text = machine.emit_assembly(compiler.optimised(kernel_ir(spec), machine))
     return _STORE.sub(_narrowed_first, text)
 
