@@ -1,5 +1,6 @@
-"""Quantized checkpoints, converted a tensor at a time."""
+"""Quantized checkpoints, converted a piece of a tensor at a time."""
 
-from samebits.checkpoint.convert import Summary, dequantize_checkpoint, quantize_checkpoint
+from samebits.checkpoint.convert import MAX_ERROR, dequantize_checkpoint, quantize_checkpoint
+from samebits.checkpoint.summary import Summary, TensorError
 
-__all__ = ["Summary", "dequantize_checkpoint", "quantize_checkpoint"]
+__all__ = ["MAX_ERROR", "Summary", "TensorError", "dequantize_checkpoint", "quantize_checkpoint"]

@@ -60,8 +60,23 @@ for command in _COMMANDS:
     )
 
 
+def _clean_up_on_signals() -> None:
+    """Whatever asks the process to end is taken as Ctrl-C, so that partial outputs are removed."""
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGUSR1", "SIGUSR2", "SIGALRM")
+    known = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    # What is ignored stays so, as under nohup.
+    caught = [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
+
+    def interrupt(number: int, frame: object) -> None:
+        # A closing terminal sends SIGHUP twice, and the second must not stop the cleaning.
+        if not isinstance(sys.exception(), KeyboardInterrupt):
+            raise KeyboardInterrupt
+
+    for number in caught:
+        signal.signal(number, interrupt)
+
+
 def main() -> None:
-    # Being terminated must clean up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _clean_up_on_signals()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app()

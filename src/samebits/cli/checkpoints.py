@@ -1,16 +1,16 @@
 """The commands that convert checkpoints."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.filesize import decimal
 
-from samebits.analysis.report import printable
-from samebits.checkpoint import Summary, dequantize_checkpoint, quantize_checkpoint
+from samebits.analysis.report import plain, printable
+from samebits.checkpoint import MAX_ERROR, Summary, dequantize_checkpoint, quantize_checkpoint
 from samebits.cli import options
-from samebits.cli.output import progress_bar
-from samebits.dialects.registry import find
+from samebits.cli.output import progress_bar, show_json
 from samebits.params import Dynamic
 
 In = Annotated[
@@ -20,8 +20,21 @@ In = Annotated[
     ),
 ]
 Out = Annotated[
-    Path, typer.Argument(metavar="OUT", help="A .safetensors file, or a new folder if IN is one.")
+    Path, typer.Argument(metavar="OUT", help="A .safetensors file, or a folder if IN is one.")
 ]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATTERN",
+        help="Copy the tensors that match, such as lm_head, 'layers.0.*.weight' or 're:.*norm'. "
+        "Give it once for each pattern.",
+    ),
+]
+MaxError = Annotated[
+    float, typer.Option(help="Stop at a tensor whose relative RMS error is above this.")
+]
+
+_SHOWN = 5  # of the errors, and of each list of tensors
 
 
 def quantize(
@@ -32,24 +45,66 @@ def quantize(
     axis: options.Axis = None,
     block_size: options.BlockSize = None,
     symmetric: options.Symmetric = False,
+    ignore: Ignore = None,
+    max_error: MaxError = MAX_ERROR,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
 ) -> None:
     """Code every float tensor of two or more dimensions, and copy the rest."""
     params = Dynamic(dtype, axis, block_size, symmetric)
     with progress_bar("Quantizing") as progress:
-        summary = quantize_checkpoint(source, target, params, find(dialect).name, progress)
-    _report("Quantized", summary, target)
+        summary = quantize_checkpoint(
+            source,
+            target,
+            params,
+            dialect,
+            progress,
+            ignore=ignore or (),
+            max_error=max_error,
+            overwrite=overwrite,
+        )
+    _report("Quantized", summary, target, as_json)
 
 
-def dequantize(source: In, target: Out) -> None:
+def dequantize(
+    source: In, target: Out, overwrite: options.Overwrite = False, as_json: options.Json = False
+) -> None:
     """Turn a quantized checkpoint back into floats, of the original shapes and types."""
     with progress_bar("Dequantizing") as progress:
-        summary = dequantize_checkpoint(source, target, progress)
-    _report("Dequantized", summary, target)
+        summary = dequantize_checkpoint(source, target, progress, overwrite=overwrite)
+    _report("Dequantized", summary, target, as_json)
 
 
-def _report(verb: str, summary: Summary, target: Path) -> None:
+def _report(verb: str, summary: Summary, target: Path, as_json: bool) -> None:
+    if as_json:
+        show_json(plain(summary))
+        return
+    for line in _lines(verb, summary, target):
+        typer.echo(printable(line))
+
+
+def _lines(verb: str, summary: Summary, target: Path) -> Iterator[str]:
     sizes = f"{decimal(summary.bytes_read)} to {decimal(summary.bytes_written)}"
     tensors = f"{summary.converted} tensor{'s' * (summary.converted != 1)}"
-    typer.echo(printable(f"{verb} {tensors} and copied {summary.copied} into {target}: {sizes}."))
-    if summary.left_out:
-        typer.echo(printable(f"Left out: {', '.join(summary.left_out)}."))
+    yield f"{verb} {tensors} and copied {summary.copied} into {target}: {sizes}."
+    if summary.bits_per_weight is not None:
+        yield f"The quantized tensors take {summary.bits_per_weight:.2f} bits a weight."
+        yield "Largest relative RMS errors:"
+        several_files = len({own.file for own in summary.errors}) > 1
+        for file, tensor, error in summary.errors[:_SHOWN]:
+            yield f"  {error:<#9.3g} {tensor}" + f" in {file}" * several_files
+    subfolders = {own.file.rpartition("/")[0] for own in summary.errors} - {""}
+    for title, names in (
+        ("Subfolders quantized", sorted(subfolders)),
+        ("Ignored", _first(summary.ignored)),
+        ("No tensor matches --ignore", summary.unmatched),
+        ("Copied, as the grids of weights that are already quantized", _first(summary.kept_grids)),
+        ("Left out", summary.left_out),
+        ("Removed, as parts of the older checkpoint", summary.removed),
+    ):
+        if names:
+            yield f"{title}: {', '.join(names)}."
+
+
+def _first(names: Sequence[str]) -> Sequence[str]:
+    return names if len(names) <= _SHOWN else [*names[:_SHOWN], f"and {len(names) - _SHOWN} more"]

@@ -15,9 +15,13 @@ P = ParamSpec("P")
 INTERRUPTED = 130
 
 
+def show_json(content: object) -> None:
+    typer.echo(json.dumps(content, indent=2))
+
+
 def show(report: Report, as_json: bool) -> None:
     if as_json:
-        typer.echo(json.dumps(report.to_dict(), indent=2))
+        show_json(report.to_dict())
     else:
         console = Console()
         console.width = console.width if console.is_terminal else max(console.width, 110)

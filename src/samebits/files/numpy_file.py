@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from samebits.files.safetensors_file import TYPE_NAMES
-from samebits.files.stored import Stored, TensorFile
+from samebits.files.safetensors_file import TYPE_NAMES, numpy_type
+from samebits.files.stored import Entry, Stored, TensorFile, Write, as_bytes
 
 MOST_EXPANDED_BYTES = 1 << 31  # of an archive's compressed members together
 
@@ -45,6 +45,17 @@ def open_npz(path: Path) -> TensorFile:
 
 
 @contextmanager
+def writing_npy(file: BinaryIO, entry: Entry) -> Iterator[Write]:
+    def write(name: str, entry: Entry, piece: NDArray[Any]) -> None:
+        file.write(as_bytes(piece).data)
+
+    description = np.dtype(numpy_type(entry.type_name)).str
+    header = {"descr": description, "fortran_order": False, "shape": entry.shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    yield write
+
+
+@contextmanager
 def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
@@ -69,6 +80,8 @@ def _stored(opener: Opener, size: int) -> Stored:
             shape, _, type = read_header(file)
         except (ValueError, SyntaxError, tokenize.TokenError) as error:
             raise ValueError(f"it is damaged, truncated or not a NumPy array ({error}).") from None
+        except (MemoryError, RecursionError):  # Python's parser raises either.
+            raise ValueError("it is damaged: its header is nested too deep.") from None
         present = size - file.tell()
     if type.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded. Save plain arrays.")

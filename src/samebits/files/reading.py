@@ -1,30 +1,19 @@
 """Opens whatever holds tensors: a file of any supported kind, or a folder of shards."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
+from samebits.files.folder import check_link, open_folder
 from samebits.files.numpy_file import open_npy, open_npz
 from samebits.files.safetensors_file import open_safetensors
 from samebits.files.stored import Stored, TensorFile
+from samebits.files.stored import about as about
 from samebits.files.text_file import read_text
 from samebits.formula import Int
 
-INDEXES = "*.safetensors.index*.json"
 _TEXT = (".csv", ".tsv", ".txt")
-
-
-@contextmanager
-def about(subject: object) -> Iterator[None]:
-    """Errors say which file or tensor they are about."""
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{subject}: {error}") from None
 
 
 def _open_text(path: Path) -> TensorFile:
@@ -40,6 +29,7 @@ OPENERS = {".safetensors": open_safetensors, ".npy": open_npy, ".npz": open_npz}
 
 
 def open_file(path: Path) -> TensorFile:
+    check_link(path)
     path.stat()
     with about(path):
         if path.suffix.lower() not in OPENERS or not path.is_file():
@@ -53,34 +43,8 @@ def open_file(path: Path) -> TensorFile:
 
 
 def open_all(path: Path) -> list[TensorFile]:
-    """One file, or every safetensors file of a folder, checked against the folder's index."""
-    if not path.is_dir():
-        return [open_file(path)]
-    shards = {
-        p.name: open_file(p)
-        for p in sorted(path.glob("*.safetensors"))
-        if not p.name.startswith(".")
-    }
-    if not shards:
-        raise ValueError(f"{path}: the folder has no .safetensors file.")
-    for index in path.glob(INDEXES):
-        for name, shard in read_index(index)["weight_map"].items():
-            if shard not in shards or name not in shards[shard].tensors:
-                raise ValueError(
-                    f"{index}: it puts {name!r} in {shard!r}, which is missing or lacks it."
-                )
-    return list(shards.values())
-
-
-def read_index(path: Path) -> dict[str, Any]:
-    with about(path):
-        index = json.loads(path.read_bytes())
-        places = index.get("weight_map") if isinstance(index, dict) else None
-        if not isinstance(places, dict) or not all(
-            isinstance(shard, str) for shard in places.values()
-        ):
-            raise ValueError("it has no weight_map from tensors to files.")
-    return dict(index)
+    """One file, or every shard of a folder."""
+    return open_folder(path).shards if path.is_dir() else [open_file(path)]
 
 
 def split_selector(argument: str) -> tuple[Path, str | None]:

@@ -19,7 +19,7 @@ from samebits.formula.graph import Graph
 from samebits.formula.primitives import total
 from samebits.formula.types import float_type
 from samebits.formula.value import Level
-from samebits.operations import grids, integer_graphs, observing
+from samebits.operations import errors, grids, integer_graphs, observing
 from samebits.operations.operation import LEARNABLE, Operation
 from samebits.operations.trace import Trace, per_element, per_group
 
@@ -117,6 +117,7 @@ _OUTPUTS: dict[str, Callable[..., list[Value]]] = {
     "quantize_asym": _quantize_asym,
     "requantize": integer_graphs.between_grids,
     "rescale": integer_graphs.rescale,
+    "squared_error": errors.squared_error,
     "unpack": integer_graphs.unpack,
 }
 

@@ -1,0 +1,70 @@
+"""How far a tensor's codes are from it, and when that stops a conversion."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from samebits.arrays.dispatch import execute
+from samebits.checkpoint.plans import Loss
+from samebits.checkpoint.selection import ignoring
+from samebits.operations.operation import Operation
+from samebits.params import Quantized
+
+
+def squared_error(x: NDArray[Any], q: Quantized, dialect: str) -> tuple[float, float]:
+    """The sums of the squares of `x` less `q`, dequantized to the type of `x`, and of `x`."""
+    operation = Operation("squared_error", dialect, (q.params._form,))
+    errors, squares = execute(operation, (x, q.codes), q.params._operands)
+    return float(errors.sum()), float(squares.sum())
+
+
+class RelativeError:
+    """The relative RMS error of a tensor, added up over its pieces."""
+
+    def __init__(self) -> None:
+        self.errors = self.squares = 0.0
+        self.underflowed = False
+
+    def include(self, x: NDArray[Any], q: Quantized, dialect: str) -> None:
+        with np.errstate(over="ignore"):
+            errors, squares = squared_error(x, q, dialect)
+        if not math.isfinite(errors + squares):
+            raise ValueError("its values would not all be finite when dequantized.")
+        self.errors += errors
+        self.squares += squares
+        # The squares of a float64 below 1e-162 are 0, and so is all that its codes stand for.
+        self.underflowed |= not squares and x.itemsize == 8 and bool(x.any())
+
+    @property
+    def value(self) -> float:
+        if self.squares:
+            return math.sqrt(self.errors / self.squares)
+        return math.inf if self.errors else float(self.underflowed)
+
+
+@contextmanager
+def coding(name: str, x: NDArray[Any]) -> Iterator[None]:
+    """A failure to code `x` gets its cause, and the option that helps."""
+    try:
+        yield
+    except ValueError as error:
+        cause = str(error)
+        if not (finite := np.isfinite(x)).all():
+            cause = f"it is not finite: it holds {float(x.flat[finite.argmin()])}."
+        elif "infinite range" in cause:
+            cause = "its range is too wide for a finite scale."
+        raise ValueError(f"{cause} Copy it as it is with {ignoring(name)}.") from None
+
+
+def check_limit(name: str, loss: Loss, max_error: float) -> None:
+    if loss.error > max_error:
+        options = loss.remedy(max_error)
+        advice = f"Use {options}, or copy" if options else "Copy"
+        raise ValueError(
+            f"its relative RMS error is {loss.error:.3g}, above --max-error {max_error:g}. "
+            f"{advice} it as it is with {ignoring(name)}."
+        )
