@@ -1,11 +1,13 @@
 """Numbers dumped as text. What could be read in two ways is refused."""
 
-import csv
 import json
 import re
-import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from functools import lru_cache, partial
+from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,190 +15,166 @@ from numpy.typing import NDArray
 from samebits.formula import Int
 
 MOST_BYTES = 1 << 28
-_DECIMAL = re.compile(
-    r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?f?|inf(inity)?|nan)", re.I | re.ASCII
-)
-_HEX_FLOAT = re.compile(r"[-+]?0x[\da-f.]+p[-+]?\d+", re.I | re.ASCII)
-_HEX = re.compile(r"[-+]?0x[\da-f]+", re.I | re.ASCII)
-_DAMAGED_VALUE = re.compile(r"[-+\[{(]*\.?\d\S*|n/?a|null|none|[-?]+|#\S+[!?a]", re.I)
+_FEW_LINES, _FEW_CELLS, _LONGEST_CELL = 500, 64, 1100  # A float64 in full has 1,077 characters.
+_DECIMAL, _HEX = r"(\d++[.,]?\d*|[.,]\d+)(e[-+]?\d{1,9})?f?", r"0x([\da-f]+|[\da-f.]+p[-+]?\d+)"
+_NUMBER = re.compile(rf"(?ai)[-+]?({_DECIMAL}|{_HEX}|inf(inity)?|nan)")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# Such as 0.5V, N/A, #VALUE!, "about 0.5" or nothing. Taking it for a title would lose a value.
+_DAMAGED = re.compile(r"(?i)([^\w\s]*\d\S*|n/?a|null|none|[-?]+|#\S+[!?a])(\t|$)|\D*\d+\.\d+$|\s*$")
 # Blank lines, comments and Excel's note of its separator. "#VALUE!" is no comment, but a cell.
-_NO_DATA = re.compile(r"[\s,;\x1a]*$|\s*(#(?![,;\t]|[A-Z/0]+[!?]|N/A)|//|```)|sep=.$")
+_NO_DATA = re.compile(r"[\s,;\x1a]*+$|\s*+(#(?![,;\t]|[A-Z/0]+[!?]|N/A)|//|```)|sep=.$")
+_AS_ASCII = {0x2212: "-"} | {0xFEE0 + c: chr(c) for c in range(33, 127)}  # minus, full-width forms
 _INDEX_TITLES = ("", "i", "n", "#", "id", "idx", "index", "row", "unnamed: 0")
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
 
 
 def read_text(path: Path, column: str | None = None, codes: Int | None = None) -> NDArray[Any]:
     """A matrix or a vector: of `codes` if those are given, and otherwise of float32."""
     if path.stat().st_size > MOST_BYTES:
         raise ValueError("it is past the limit of 256 MiB for text. Save it as .npy.")
-    content = path.read_bytes()
-    text = content.decode(json.detect_encoding(content), errors="replace")
-    delimiter, rows = _rows(unicodedata.normalize("NFKC", text).replace("\u2212", "-"))
-    titles, rows = _without_header(rows)
-    rows = _chosen_column(titles, rows, column) if column else _without_index(titles, rows)
-    _check_commas(rows, delimiter, floats=codes is None)
-
-    width = len(rows[0].cells)
-    for row in rows[1:]:
-        # A dump of so many values to a line may end on a short one.
-        if len(row.cells) > width or (len(row.cells) < width and (titles or row is not rows[-1])):
-            raise ValueError(
-                f"line {row.line} has {len(row.cells)} values, but line {rows[0].line} has {width}."
-            )
-    numbers = [_number(cell, row.line, codes) for row in rows for cell in row.cells]
-    with np.errstate(over="ignore"):
-        flat = np.array(numbers, np.float32 if codes is None else codes.storage)
-    is_matrix = width > 1 and len(rows) > 1 and len(rows[-1].cells) == width
-    return flat.reshape(-1, width) if is_matrix else flat
-
-
-def _is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in (_DECIMAL, _HEX_FLOAT, _HEX))
+    with path.open("rb") as raw:
+        encoding = json.detect_encoding(raw.read(4))
+    with path.open(encoding=encoding, errors="replace") as file:
+        lines = ((n, line) for n, line in enumerate(file, 1) if not _NO_DATA.match(line))
+        head = list(islice(lines, _FEW_LINES))
+        last = [re.sub(r'"[^"]*"?', "", line[:4096]).strip() for _, line in reversed(head[-2:])]
+        separator = next((mark for line in last for mark in ";\t|," if mark in line), " ")
+        rows = [list(islice(_cells(line, separator), _FEW_CELLS)) for _, line in head]
+        start = _first_data_row(rows, [n for n, _ in head], column)
+        titles, rows = rows[start - 1] if start else [], rows[start:]
+        if column:
+            kept = _chosen_column(head[start - 1][1] if start else "", separator, column)
+        else:
+            kept = _value_columns(titles, rows, sum(1 for _ in _cells(head[start][1], separator)))
+        if codes is None and separator == "," and not column:
+            _refuse_halves([row[kept.find(1) :] for row in rows])
+        values = _values(chain(head[start:], lines), separator, kept, codes, titled=start > 0)
+        flat = np.loadtxt(values, codes.storage if codes else np.float32, ndmin=1)
+    width = sum(kept)
+    return flat.reshape(-1, width) if 1 < width < flat.size and flat.size % width == 0 else flat
 
 
-def _rows(text: str) -> tuple[str, list[_Row]]:
-    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if not _NO_DATA.match(line)]
-    last = re.sub(r'"[^"]*"', "", lines[-1][1] if lines else "").strip()
-    body = "\n".join(re.sub(r'"[^"]*"', "", line).strip() for _, line in lines[-2:])
-    delimiter = next((mark for mark in ";\t|," if mark in last), None) or next(
-        (m for m in ";\t|," if m in body), " "
-    )
-    rows = []
-    for number, line in lines:
-        try:
-            cells = [
-                cell.strip()
-                for cell in next(
-                    csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)
-                )
-            ]
-        except csv.Error as error:
-            raise ValueError(f"line {number}: {error}.") from None
-        while len(cells) > 1 and not cells[-1]:
-            cells.pop()
-        rows.append(_Row(number, cells))
-    return delimiter, rows
+def _cells(line: str, separator: str) -> Iterable[str]:
+    end = len(line.rstrip(separator + " \t\n"))
+    if end < 1 << 14 and '"' not in line and line.isascii():
+        return line.split() if separator == " " else map(str.strip, line[:end].split(separator))
+    # One at a time, as a list of a huge line's cells takes twenty times its size.
+    cell = re.compile(rf'(?:^|[{separator}]) *+((?:"[^"]*")*+[^{separator}]*)')
+    return (m[1].strip().strip('" ').translate(_AS_ASCII) for m in cell.finditer(line, 0, end))
 
 
-def _without_header(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
-    """The last line of words above the numbers titles the columns."""
-    numeric = [index for index, row in enumerate(rows) if any(map(_is_number, row.cells))]
+def _first_data_row(rows: list[list[str]], numbers: list[int], column: str | None) -> int:
+    """A title may have a number in it, but it starts with a word and has another width."""
+    numeric = [index for index, row in enumerate(rows) if any(map(_NUMBER.fullmatch, row))]
     if not numeric:
-        raise ValueError("it holds no numbers.")
-    # A title may have a number in it, but it starts with a word and does not look like the data.
-    last = rows[numeric[-1]].cells
-    start = next(index for index in numeric if _may_be_data(rows[index].cells, last))
-    titles, first, rest = rows[start - 1].cells if start else [], rows[start], rows[start + 1 :]
-    if titles and (
-        _DAMAGED_VALUE.fullmatch(titles[0]) or re.fullmatch(r"\D*\d\.\d+", " ".join(titles))
-    ):
+        raise ValueError(f"it holds no numbers in its first {_FEW_LINES} lines.")
+    for start in numeric:
+        first = rows[start]
+        starts_with_numbers = all(_NUMBER.fullmatch(cell or "0") for cell in first[:2])
+        if starts_with_numbers or len(first) == len(rows[numeric[-1]]):
+            break
+    titles, rest = rows[start - 1] if start else [], rows[start + 1 :]
+    if titles and _DAMAGED.match("\t".join(titles)[:200]):
+        what = repr(" ".join(titles)[:80]) if any(titles) else "an empty cell"
+        raise ValueError(f"line {numbers[start - 1]}: {what} is neither a number nor a title.")
+    # pandas numbers unnamed columns. Only a ramp or a column of integers starts so by itself.
+    counting = [str(number) for number in range(len(first))]
+    is_numbered = rest and first == counting and len(titles) < len(first)
+    has_index = rest and first[0].lower() in _INDEX_TITLES and first[1:] == counting[:-1]
+    if has_index or (is_numbered and column):
+        return start + 1
+    has_integers = any(re.match(r"[-+]?(\d+$|0x)", row[0]) for row in rest)
+    if is_numbered and not (has_integers and (len(first) == 1 or _count(rest[0]) >= len(first))):
         raise ValueError(
-            f"line {rows[start - 1].line}: {' '.join(titles)!r} is not a number, nor "
-            "clearly a title."
+            f"line {numbers[start]} may be values or column numbers. Delete it, or write 0.0 for 0."
         )
-    counting = [str(number) for number in range(len(first.cells))]
-    if rest and first.cells == ["", *counting[:-1]]:
-        return first.cells, rest
-    if (
-        not titles
-        and rest
-        and first.cells == counting
-        and all("." in cell for row in rest for cell in row.cells)
-    ):
+    return start
+
+
+def _count(cells: Sequence[str]) -> float:
+    """Where the cells count up from, or -1."""
+    numbers = [float(c) if re.fullmatch(r"\d++\.?\d*(e\+\d+)?", c) else -1 for c in cells]
+    return numbers[0] if all(n == numbers[0] + i for i, n in enumerate(numbers)) else -1
+
+
+def _chosen_column(header: str, separator: str, column: str) -> bytes:
+    for fold in (str, str.casefold):
+        kept = bytes(fold(title) == fold(column) for title in _cells(header, separator))
+        if sum(kept) == 1:
+            return kept
+    titles = [title[:40] for title in islice(_cells(header, separator), 20)]
+    raise ValueError(f"it has no single column {column!r}. Its columns are {titles}.")
+
+
+def _value_columns(titles: list[str], rows: list[list[str]], width: int) -> bytes:
+    """1 for each column of values, and 0 for an empty margin and for row numbers."""
+    columns = list(zip_longest(*rows, fillvalue=""))[:width]
+    margin = next((index for index, cells in enumerate(columns) if any(cells)), 0)
+    kept = bytes(margin) + b"\1" * (width - margin)
+    for index, (title, cells) in enumerate(zip(titles, columns, strict=False)):
+        if len(titles) > 1 and title.lower() in _INDEX_TITLES and _count(cells) in (0, 1):
+            return kept[:index] + b"\0" + (kept[index + 1 :] if sum(kept) > 1 else b"\1")
+    is_unnamed = len(titles) > margin and titles[margin] in ("", "Unnamed: 0", "index")
+    if sum(kept) > 1 and (is_unnamed or (len(rows) > 3 and _count(columns[margin]) in (0, 1))):
         raise ValueError(
-            f"line {first.line} may be values or column numbers. Delete it, or write 0.0 for 0."
+            "its first column may be values or row numbers. Delete it, title it 'index' if it "
+            "counts the rows, or name a column as FILE:COLUMN."
         )
-    return titles, rows[start:]
+    return kept
 
 
-def _may_be_data(cells: list[str], last: list[str]) -> bool:
-    return (
-        len(cells) == len(last)
-        or not cells[0]
-        or (_is_number(cells[0]) and (len(cells) < 2 or _is_number(cells[1])))
-    )
+def _refuse_halves(rows: list[list[str]]) -> None:
+    lines = [",".join(row) for row in rows if len(row) > 1 or "." in "".join(row)]
+    if lines and all(re.fullmatch(r"(?i)[-+]?\d+,\d+(e[-+]?\d+)?", line) for line in lines):
+        raise ValueError(f"{lines[0][:40]!r} may be two values or a decimal comma. Use points.")
 
 
-def _chosen_column(titles: list[str], rows: list[_Row], column: str) -> list[_Row]:
-    if titles.count(column) != 1:
-        raise ValueError(f"it has no single column {column!r}. Its columns are {titles}.")
-    index = titles.index(column)
-    for row in rows:
-        if len(row.cells) > len(titles):
-            raise ValueError(
-                f"line {row.line} has {len(row.cells)} values, under {len(titles)} titles."
-            )
-    return [_Row(row.line, row.cells[index : index + 1] or [""]) for row in rows]
+def _values(
+    lines: Iterator[tuple[int, str]], separator: str, kept: bytes, codes: Int | None, titled: bool
+) -> Iterator[str]:
+    """The cells of the kept columns, as NumPy spells numbers."""
+    spell = lru_cache(1 << 10)(partial(_as_decimal, codes))
+    fewest, width = kept.rfind(1) + 1, len(kept)
+    comma, marks_decimals, has_point = "", False, False
+    for number, line in lines:
+        for count, cell in enumerate(_cells(line, separator), 1):
+            if count <= width and kept[count - 1]:
+                if "," in cell:
+                    comma = comma or f"line {number}: in {cell[:40]!r}"
+                    marks_decimals = marks_decimals or not _THOUSANDS.fullmatch(cell)
+                has_point = has_point or "." in cell
+                try:
+                    yield spell(cell)
+                except (ValueError, OverflowError) as error:
+                    raise ValueError(f"line {number}: {error}") from None
+            elif cell and count <= width and not titled:
+                raise ValueError(f"line {number}: column {count} is empty above this line.")
+        # A dump of so many values to a line may end on a short one.
+        if count > width or (count < fewest and (titled or next(lines, None))):
+            hint = ", or it ends on an empty cell" if count < width else ""
+            raise ValueError(f"line {number} has {count} values, not {width}{hint}.")
+    if comma and (has_point or not marks_decimals):
+        raise ValueError(f"{comma} the comma may mark decimals or thousands. Use a point, or none.")
 
 
-def _without_index(titles: list[str], rows: list[_Row]) -> list[_Row]:
-    while not any(row.cells[0] for row in rows):
-        titles, rows = titles[1:], [_Row(row.line, row.cells[1:]) for row in rows]
-    width = len(rows[0].cells)
-    for index, title in enumerate(titles):
-        if title.lower() in _INDEX_TITLES and len(titles) > 1 and _counts_rows(rows, index):
-            return [_Row(line, cells[:index] + cells[index + 1 :] or [""]) for line, cells in rows]
-    if width > 1 and len(rows) > 3 and _counts_rows(rows, 0):
-        raise ValueError(
-            "its first column may be values or row numbers. Title it 'index', or name a "
-            "column as FILE:COLUMN."
-        )
-    return rows
-
-
-def _counts_rows(rows: list[_Row], column: int) -> bool:
-    cells = ["".join(row.cells[column : column + 1]).removesuffix(".0") for row in rows]
-    return any(cells == [str(n + start) for n in range(len(rows))] for start in (0, 1))
-
-
-def _check_commas(rows: list[_Row], delimiter: str, *, floats: bool) -> None:
-    cells = [cell for row in rows for cell in row.cells]
-    with_comma = [cell for cell in cells if "," in cell]
-    if with_comma and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in with_comma):
-        raise ValueError(
-            f"in {with_comma[0]!r} the comma may mark decimals or thousands. Use a point, or none."
-        )
-    if with_comma and any("." in cell for cell in cells):
-        raise ValueError(f"it has both decimal points and commas, as in {with_comma[0]!r}.")
-    halves = all(
-        re.fullmatch(r"[-+]?\d+(,\d+(e[-+]?\d+)?)?", ",".join(row.cells), re.I) for row in rows
-    )
-    if floats and delimiter == "," and halves and len(cells) > len(rows):
-        example = ",".join(max(rows, key=lambda row: len(row.cells)).cells)
-        raise ValueError(
-            f"{example!r} may be two values or one with a decimal comma. Use decimal points."
-        )
-
-
-def _number(cell: str, line: int, codes: Int | None) -> float:
-    if not _is_number(cell):
-        advice = " To read one column, name it as FILE:COLUMN." if cell else ""
-        raise ValueError(
-            f"line {line}: {repr(cell) if cell else 'an empty cell'} is not a number.{advice}"
-        )
-    if _HEX.fullmatch(cell):
-        if codes is None:
-            raise ValueError(
-                f"line {line}: {cell} may be an integer or a float's bits. Write decimals, "
-                "or C's %a."
-            )
+def _as_decimal(codes: Int | None, cell: str) -> str:
+    if len(cell) > _LONGEST_CELL:
+        raise ValueError(f"a cell of {len(cell):,} characters is too long for a number.")
+    if not _NUMBER.fullmatch(cell):
+        what = repr(cell[:40]) if cell else "an empty cell"
+        raise ValueError(f"{what} is not a number. To read one column, name it as FILE:COLUMN.")
+    text = cell.lower().replace(",", ".")
+    if "p" in text:
+        text = repr(float.fromhex(text))
+    elif "x" in text and not codes:
+        raise ValueError(f"{cell} may be an integer or a float's bits. Write decimals, or C's %a.")
+    elif "x" in text and codes:
         # Without a sign, it is the storage's bits.
-        value: float = int(cell, 16)
-        span = 1 << 8 * codes.storage.itemsize
-        if codes.min < 0 and span // 2 <= value < span:
-            value -= span
-    elif _HEX_FLOAT.fullmatch(cell):
-        value = float.fromhex(cell)
-    else:
-        value = (
-            int(cell)
-            if codes and cell.lstrip("+-").isdigit()
-            else float(re.sub(r"(?<=[\d.])[fF]$", "", cell).replace(",", "."))
-        )
-    if codes and not (codes.min <= value <= codes.max and value == int(value)):
-        raise ValueError(f"line {line}: {cell} is not a code of {codes}.")
-    return value
+        bits, span = int(text, 16), 1 << 8 * codes.storage.itemsize
+        text = str(bits - span if codes.min < 0 and span // 2 <= bits < span else bits)
+    if not codes:
+        return text if text.endswith("inf") else text.removesuffix("f")
+    # Unlike a float, a Decimal holds all 64 bits. "7f" may be hexadecimal, so it is no code.
+    code = None if text[-1] in "fn" else Decimal(text)
+    if code is None or not codes.min <= code <= codes.max or code != int(code):
+        raise ValueError(f"{cell} is not a code of {codes}.")
+    return str(int(code))
