@@ -17,7 +17,7 @@ import samebits.torch
 from benchmarks.timing import medians
 
 ON_GPU = torch.cuda.is_available()
-DEVICE, DIALECT = ("cuda", "pytorch-cuda") if ON_GPU else ("cpu", "pytorch")
+DEVICE = "cuda" if ON_GPU else "cpu"
 BATCH = (int(sys.argv[1]) if sys.argv[1:] else 256 if ON_GPU else 16, 3, 224, 224)
 KINDS = {"float": None, "plain": 0, "fused": 1}
 warnings.simplefilter("ignore")
@@ -58,7 +58,7 @@ def training_step(kind, swapped):
         )
     model, images, labels = (each.to(DEVICE) for each in (model, images, labels))
     if swapped:
-        samebits.torch.swap(model, DIALECT)
+        samebits.torch.swap(model)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
 
     def step():

@@ -126,7 +126,7 @@ def test_tensor_parameters_are_read_and_checked_on_every_call():
     scale.data.fill_(0.5)
     assert fake(x, params).item() == 1.5
     scale.fill_(0)
-    with pytest.raises(ValueError, match="scale must be finite and positive"):
+    with pytest.raises(ValueError, match="scale must be finite and nonzero"):
         fake(x, params, out=x)
     assert x.item() == np.float32(1.4)
 
@@ -252,6 +252,22 @@ def test_the_first_call_may_be_a_compiled_one(run_python):
         f = lambda x: sb.fake_quantize(x, sb.Affine(0.5), "pytorch")
         assert torch.compile(f, fullgraph=True, backend="eager")(torch.tensor([0.7])).item() == 0.5
     """)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [name for name in TRACEABLE if name != "learnable"])
+def test_jit_trace(name):
+    traced = torch.jit.trace(TRACEABLE[name], image())
+    assert_same_passes(traced, TRACEABLE[name], image((6, 8, 5, 5)))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_jit_trace_of_a_learned_grid():
+    def function(x, scale):
+        return fake(x, sb.Affine(scale, 0, axis=1), learnable=True)
+
+    traced = torch.jit.trace(function, (image(), SCALE * 3))
+    assert_same_passes(lambda x: traced(x, SCALE), lambda x: function(x, SCALE), image())
 
 
 @pytest.mark.parametrize("strict", [False, True])

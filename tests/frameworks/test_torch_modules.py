@@ -1,10 +1,9 @@
 """`samebits.torch` against the modules that it stands in for."""
 
 import copy
+import io
 import pickle
 
-import numpy as np
-import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -12,10 +11,10 @@ from torch.ao import quantization as ao
 from torch.ao.quantization import quantize_fx
 from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantize
 from torchao.quantization import pt2e
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
-from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
 import samebits as sb
+from samebits.compat import pytorch as drop_ins
 from samebits.torch import FakeQuantize, LearnableFakeQuantize, swap
 from tests.support import calls
 from tests.support.training import (
@@ -25,6 +24,7 @@ from tests.support.training import (
     assert_same_state,
     network,
     prepared,
+    prepared_pt2e,
     train,
     train_through_switches,
 )
@@ -73,16 +73,8 @@ def test_state_dicts_copies_and_convert(kind):
     assert torch.equal(outputs[0], outputs[2])
 
 
-def prepared_pt2e():
-    model = nn.Sequential(*list(network())[1:3], nn.Flatten(), nn.Linear(288, 10))
-    quantizer = x86.X86InductorQuantizer().set_global(
-        x86.get_default_x86_inductor_quantization_config(is_qat=True)
-    )
-    return prepare_qat_pt2e(torch.export.export(model, (IMAGES[:32],)).module(), quantizer)
-
-
 def test_pt2e():
-    theirs, ours = prepared_pt2e(), swap(prepared_pt2e())
+    theirs, ours = prepared_pt2e("fused"), swap(prepared_pt2e("fused"))
     assert any(isinstance(module, FakeQuantize) for module in ours.modules())
     for model in (theirs, ours):
         train(model, 10)
@@ -149,13 +141,6 @@ def test_modules_use_their_dialect(dialect, kind):
     assert torch.equal(module(x), x)
 
 
-def test_an_overflowing_batch_does_not_spoil_the_range():
-    module = FakeQuantize()
-    expected = module(torch.tensor([0.0, 1.0]))
-    assert torch.equal(module(torch.tensor([torch.nan, torch.inf]))[1], expected[1])
-    assert module.activation_post_process.max_val == 1
-
-
 def test_learned_parameters_are_kept_valid():
     module = LearnableFakeQuantize().enable_param_learning()
     module.scale.data.fill_(-1), module.zero_point.data.fill_(300)
@@ -198,63 +183,6 @@ def test_a_swapped_model_exports():
     )
 
 
-@pytest.mark.parametrize(
-    "params",
-    [
-        sb.Dynamic("uint8"),
-        sb.Dynamic("int4", 0, symmetric=True),
-        sb.Dynamic(sb.Int(-127, 127), 1),
-        sb.Dynamic("int16"),
-    ],
-)
-@pytest.mark.parametrize("kind", [FakeQuantize, LearnableFakeQuantize])
-def test_onnx_export_gives_the_same_codes(kind, params):
-    module = kind(params, "onnxruntime")
-    module(torch.from_numpy(calls.tensor((5, 300), finite=True)))
-    module.eval().disable_observer()
-    scale = module.scale.detach().reshape([-1 if axis == params.axis else 1 for axis in range(2)])
-    x = ((torch.arange(1500) % 301 - 150.5).reshape(5, 300) * scale).contiguous()
-    model = torch.onnx.export(
-        nn.Sequential(module).eval(), (x,), dynamo=True, opset_version=21, verbose=False
-    ).model_proto
-    operators = [node.op_type for node in model.graph.node]
-    assert operators.count("QuantizeLinear") == operators.count("DequantizeLinear") == 1
-    model.graph.output.add().name = model.graph.node[-1].input[0]
-    y, codes = onnxruntime.InferenceSession(model.SerializeToString()).run(
-        None, {model.graph.input[0].name: x.numpy()}
-    )
-    assert np.array_equal(y, module(x).detach())
-    assert np.array_equal(codes, sb.quantize(x, module.params, "onnxruntime").codes)
-
-
-def test_ranks_agree_on_observed_ranges(run_python, tmp_path):
-    run_python(
-        f"""
-        import torch.multiprocessing
-        from tests.frameworks.test_torch_modules import train_one_rank
-        torch.multiprocessing.spawn(train_one_rank, ({str(tmp_path)!r},), 2)
-    """,
-        GLOO_SOCKET_IFNAME="lo",
-    )
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
-    assert all(torch.equal(first[name], second[name]) for name in first)
-    assert first["0.activation_post_process.max_val"].tolist() == [2] * 8
-
-
-def train_one_rank(rank, folder):
-    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    model = nn.Sequential(
-        FakeQuantize(sb.Dynamic("uint8", 2), observer="min-max"), swap(prepared("fused"))
-    )
-    wrapped = nn.parallel.DistributedDataParallel(model)
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    for _ in range(3):
-        nn.functional.cross_entropy(wrapped(IMAGES[:32] * (rank + 1)), LABELS[:32]).backward()
-        optimizer.step()
-    torch.save(model.state_dict(), f"{folder}/{rank}.pt")
-    torch.distributed.destroy_process_group()
-
-
 @pytest.mark.parametrize("dialect", ["onnxruntime", "tensorflow"])
 def test_convert_takes_the_grid_that_was_trained(dialect):
     model = swap(prepared("fused"), dialect)
@@ -283,3 +211,176 @@ def test_a_replica_whose_parameters_are_plain_attributes():
     for name, parameter in module.named_parameters():
         setattr(replica, name, parameter.clone())
     assert torch.equal(replica(x), module(x))
+
+
+@pytest.mark.parametrize("dialect", ["onnxruntime", "litert", "executorch", "pytorch-fused"])
+@pytest.mark.parametrize("kind", ["plain", "fused"])
+def test_convert_takes_what_was_observed_with_quantizing_off(kind, dialect):
+    model = swap(prepared(kind), dialect).apply(ao.disable_fake_quant)
+    model(IMAGES[:32])
+    weight, codes = model[1].weight.detach(), sb.Int(0, 127)
+    converted = ao.convert(model.eval())
+    expected = sb.calibrate(weight, sb.Dynamic("int8", 0, symmetric=True), dialect)
+    assert torch.equal(converted[1].weight().q_per_channel_scales().float(), expected.scale.float())
+    assert converted[0].scale == sb.calibrate(IMAGES[:32], sb.Dynamic(codes), dialect).scale.float()
+    assert (converted[1].weight().dequantize() - weight).abs().max() < 0.01
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+@pytest.mark.parametrize("observer", ["min-max", "fused"])
+def test_convert_takes_what_an_observer_saw_by_itself(observer, axis):
+    x, params = torch.tensor([[-1.0, 2], [0.5, 3]]), sb.Dynamic("uint8", axis)
+    module = FakeQuantize(params, "onnxruntime", observer)
+    module.activation_post_process(x)
+    expected = sb.calibrate(x, params, "onnxruntime")
+    scale, zero_point = module.calculate_qparams()
+    assert torch.equal(scale, expected.scale.ravel())
+    assert zero_point.tolist() == expected.zero_point.ravel().tolist()
+
+
+def without_fixed_grids(kind):
+    """A fixed grid turns NaN into a code, swapped or not."""
+    model = nn.Sequential(ao.QuantStub(), nn.Flatten(), nn.Linear(64, 10)).train()
+    model.qconfig = QCONFIGS[kind]()
+    return ao.prepare_qat(model)
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf, -torch.inf])
+@pytest.mark.parametrize("kind", QCONFIGS)
+def test_a_bad_batch_reaches_the_loss_and_spoils_no_range(kind, bad):
+    theirs = without_fixed_grids(kind)
+    train(theirs, 2)
+    ours, x = swap(copy.deepcopy(theirs)), IMAGES[:32].clone()
+    ours(x), theirs(x)
+    x[3, 0, 4, 4] = bad
+    frozen = [copy.deepcopy(model).apply(ao.disable_observer)(x) for model in (ours, theirs)]
+    assert torch.equal(*frozen)
+    before = copy.deepcopy(ours[0])
+    for model in (theirs, ours):
+        assert nn.functional.cross_entropy(model(x), LABELS[:32]).isnan()
+    assert_same_state(ours[0], before)
+    assert ours(IMAGES[:32]).isfinite().all()
+
+
+@pytest.mark.parametrize("kind", [FakeQuantize, LearnableFakeQuantize])
+@pytest.mark.parametrize("dialect", calls.DIALECTS)
+def test_nan_spoils_its_own_channel_in_every_dialect(dialect, kind):
+    x = torch.from_numpy(calls.tensor((5, 60), finite=True))
+    x[2, 59] = torch.nan
+    module = kind(sb.Dynamic("int8", 0, symmetric=True), dialect, "min-max")
+    assert module(x).isnan().sum(1).tolist() == [0, 0, 60, 0, 0]
+    assert module.scale.isfinite().all()
+
+
+@pytest.mark.parametrize("dialect", ["pytorch", "onnxruntime", "tensorflow", "mxnet"])
+def test_a_learned_scale_that_diverged_reaches_the_loss(dialect):
+    module = LearnableFakeQuantize(dialect=dialect).enable_param_learning()
+    module.scale.data.fill_(torch.nan)
+    (loss := module(torch.ones(3)).sum()).backward()
+    assert loss.isnan()
+
+
+@pytest.mark.parametrize("kind", [FakeQuantize, LearnableFakeQuantize])
+def test_nan_reaches_a_compiled_loss(kind):
+    module = kind(dialect="tensorflow")
+    compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
+    assert compiled(torch.tensor([1.0, torch.nan])).isnan().all()
+    assert compiled(torch.tensor([1.0, 2.0])).isfinite().all()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("kind", [FakeQuantize, LearnableFakeQuantize])
+def test_a_first_batch_under_inference_mode(kind, compiled):
+    module, other = (kind(sb.Dynamic("int8", 0)) for _ in range(2))
+    torch.compiler.reset()
+    run = torch.compile(module, backend="aot_eager") if compiled else module
+    with torch.inference_mode():
+        run(IMAGES[:4])
+    other(IMAGES[4:8])
+    module.load_state_dict(other.state_dict())
+    x = IMAGES[8:12].clone().requires_grad_()
+    (y := run(x)).sum().backward()
+    assert torch.equal(y, other(x))
+
+
+@pytest.mark.parametrize("kind", ["plain", "fused"])
+def test_jit_trace_passes_its_own_check_and_can_be_saved(kind):
+    model = swap(prepared(kind), "litert")
+    train(model, 2)
+    model.eval().apply(ao.disable_observer)
+    torch.jit.save(torch.jit.trace(model, IMAGES[:4]), file := io.BytesIO())
+    assert torch.equal(torch.jit.load(io.BytesIO(file.getvalue()))(IMAGES[:9]), model(IMAGES[:9]))
+
+
+def test_a_scripted_module_obeys_the_switches():
+    scripted = torch.jit.script(swap(nn.Sequential(ao.FusedMovingAvgObsFakeQuantize())))
+    x = torch.tensor([0.123, 1.0])
+    assert not torch.equal(scripted(x), x)
+    assert torch.equal(scripted.apply(ao.disable_fake_quant)(x), x)
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+def test_the_learnable_drop_in_trains_on_once_its_zero_point_leaves_the_codes(axis):
+    """With one element a grid, no sum has an order."""
+    name = f"fake_quantize_learnable_per_{'tensor' if axis is None else 'channel'}_affine"
+    learned = []
+    for function in (getattr(drop_ins, name), getattr(torch, f"_{name}")):
+        size = 1 if axis is None else 2
+        grid = [nn.Parameter(torch.full((size,), value)) for value in (0.1, 0.0)]
+        optimizer, x = torch.optim.Adam(grid, 0.3), torch.full((size, 1), 1000.0)
+        for _ in range(5):
+            optimizer.zero_grad()
+            (function(x, *grid, *[0] * (axis == 0), 0, 255) - x).square().sum().backward()
+            optimizer.step()
+        learned.append(torch.cat(grid))
+    assert learned[0][-1] < -1
+    assert torch.equal(*learned)
+
+
+@pytest.mark.parametrize("zero_point", [2.5, 3.4, -7.2, 300.0])
+@pytest.mark.parametrize("axis", [None, 0])
+@pytest.mark.parametrize("dialect", ["pytorch", "onnxruntime"])
+def test_a_learned_grid_is_one_that_quantize_takes(dialect, axis, zero_point):
+    module = LearnableFakeQuantize(sb.Dynamic("uint8", axis), dialect, channels=1)
+    module.enable_param_learning()
+    module.scale.data.fill_(0.5), module.zero_point.data.fill_(zero_point)
+    x = torch.arange(-600.0, 600)[None] / 4
+    assert torch.equal(sb.dequantize(sb.quantize(x, module.params, dialect), dialect), module(x))
+
+
+def narrowed(module):
+    module.quant_max = module.activation_post_process.quant_max = 15
+    module.activation_post_process.averaging_constant = 0.5
+
+
+@pytest.mark.parametrize("change", [narrowed, nn.Module.double, nn.Module.bfloat16])
+@pytest.mark.parametrize(
+    "module",
+    [
+        ao.FakeQuantize(),
+        _LearnableFakeQuantize(ao.MovingAverageMinMaxObserver),
+        _LearnableFakeQuantize(ao.MinMaxObserver, reduce_range=True),
+    ],
+)
+def test_changes_after_the_swap_act_as_they_did_before(module, change):
+    theirs, ours = copy.deepcopy(module), swap(copy.deepcopy(module))
+    change(theirs), change(ours)
+    for seed in range(4):
+        x = torch.from_numpy(calls.tensor((5, 60), seed=seed, finite=True)).to(theirs.scale.dtype)
+        assert torch.equal(ours(x), theirs(x))
+    assert_same_state(ours, theirs)
+
+
+@pytest.mark.parametrize("kind", QCONFIGS)
+def test_a_module_that_runs_twice_in_a_pass(kind):
+    gradients = []
+    for prepare in (copy.copy, swap):
+        module, x = prepare(QCONFIGS[kind]().activation()), IMAGES[:4].clone().requires_grad_()
+        (module(x * 3 - 1) + module(x * -40)).sum().backward()
+        gradients.append(x.grad)
+    assert torch.equal(*gradients)
+
+
+def test_a_fused_module_that_is_frozen_before_it_has_observed():
+    theirs = ao.FusedMovingAvgObsFakeQuantize().apply(ao.disable_observer)
+    assert torch.equal(swap(copy.deepcopy(theirs))(IMAGES[:4]), theirs(IMAGES[:4]))

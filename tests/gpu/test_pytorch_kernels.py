@@ -119,15 +119,15 @@ def test_every_float32(operator, scale, zero):
 
 @pytest.mark.parametrize("module", list(observing_modules()))
 def test_observers(module):
-    mine = observed_states(swap(copy.deepcopy(module), DIALECT), DEVICE)
+    mine = observed_states(swap(copy.deepcopy(module)), DEVICE)
     for name, expected in observed_states(module, DEVICE).items():
         assert_same_bits(mine[name], expected)
 
 
 @pytest.mark.parametrize("kind", training.QCONFIGS)
 def test_training_ends_with_identical_weights(kind):
-    theirs, mine = training.prepared(kind).to(DEVICE), training.prepared(kind).to(DEVICE)
+    theirs, mine = training.prepared(kind).to(DEVICE), swap(training.prepared(kind)).to(DEVICE)
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-        for model in (theirs, swap(mine, DIALECT)):
+        for model in (theirs, mine):
             training.train_through_switches(model)
     training.assert_same_state(mine, theirs)

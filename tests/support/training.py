@@ -1,11 +1,15 @@
 """A small network, prepared for quantization-aware training on scikit-learn's digits."""
 
-from functools import partial
+import copy
+import io
+from dataclasses import replace
+from functools import cache, partial
 
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.ao import quantization as ao
+from torch.ao.quantization import quantize_fx
 from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantize
 
 DIGITS = load_digits()
@@ -53,6 +57,51 @@ def prepared(kind):
     model = network().train()
     model.qconfig = QCONFIGS[kind]()
     return ao.prepare_qat(model)
+
+
+def prepared_fx(kind):
+    mapping = ao.get_default_qat_qconfig_mapping().set_global(qconfig := QCONFIGS[kind]())
+    for layer in (nn.Conv2d, nn.ReLU, nn.Linear):
+        mapping.set_object_type(layer, qconfig)
+    return quantize_fx.prepare_qat_fx(network()[1:-1], mapping, (IMAGES,))
+
+
+def prepared_pt2e(kind):
+    """It takes batches of 32."""
+    return copy.deepcopy(_prepared_pt2e(kind))
+
+
+@cache
+def _prepared_pt2e(kind):
+    from torchao.quantization import pt2e
+    from torchao.quantization.pt2e.learnable_fake_quantize import LearnableFakeQuantize
+    from torchao.quantization.pt2e.quantize_pt2e import prepare_qat_pt2e
+    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+    config = x86.get_default_x86_inductor_quantization_config(is_qat=True)
+    if kind != "fused":
+        module = pt2e.FakeQuantize if kind == "plain" else LearnableFakeQuantize
+
+        def spec(old, observer):
+            return replace(old, observer_or_fake_quant_ctr=module.with_args(observer=observer))
+
+        activation = spec(config.input_activation, pt2e.MovingAverageMinMaxObserver)
+        weight = spec(config.weight, pt2e.PerChannelMinMaxObserver)
+        config = replace(
+            config, input_activation=activation, output_activation=activation, weight=weight
+        )
+    model = nn.Sequential(*list(network())[1:3], nn.Flatten(), nn.Linear(288, 10))
+    exported = torch.export.export(model, (IMAGES[:32],)).module()
+    return prepare_qat_pt2e(exported, x86.X86InductorQuantizer().set_global(config))
+
+
+def to_onnx(model, x, **options):
+    """The bytes of the model that `torch.onnx.export` writes."""
+    if options["dynamo"]:
+        program = torch.onnx.export(model, (x,), verbose=False, **options)
+        return program.model_proto.SerializeToString()
+    torch.onnx.export(model, (x,), file := io.BytesIO(), **options)
+    return file.getvalue()
 
 
 def train(model, steps, optimizer=None):

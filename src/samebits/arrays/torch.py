@@ -1,18 +1,20 @@
 """PyTorch tensors: chooses between a direct kernel call, autograd and a traceable operator."""
 
+import json
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
-from samebits.arrays import torch_autograd, torch_kernels, torch_onnx
+from samebits.arrays import torch_autograd, torch_kernels, torch_onnx, torch_ops
 from samebits.arrays.host import remember
 from samebits.arrays.numpy import host_operand
 from samebits.arrays.torch_kernels import TensorCall, describe_plain
-from samebits.arrays.torch_tensors import apart_from
+from samebits.arrays.torch_tensors import apart_from, is_jit_tracing, one_device
 from samebits.libraries import constant_when_traced, describe
 from samebits.operations.operation import Operation
 
@@ -26,15 +28,20 @@ def execute(
     operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
 ) -> list[Any]:
     if out is None and not is_tracing():
-        operands = (*tensors, *parameters)
-        key, words = describe_plain(operation, operands)
-        if key is not None:
-            key = (key, torch.is_grad_enabled())
-            call, records = _seen.get(key) or remember(_seen, key, _choose(operation, operands))
-            if records:
-                return [_apply_eager((call.operation, call, words), *operands)]
-            return call.run(tensors[0], words)
-    return _execute_any(operation, tensors, parameters, out)
+        return execute_eagerly(operation, (*tensors, *parameters))
+    return _execute_any(operation, [*tensors, *parameters], out)
+
+
+def execute_eagerly(operation: Operation, operands: tuple[Any, ...]) -> list[Any]:
+    """For a caller who knows that nothing is tracing."""
+    key, words = describe_plain(operation, operands)
+    if key is None:
+        return _execute_any(operation, list(operands), None)
+    key = (key, torch.is_grad_enabled())
+    call, records = _seen.get(key) or remember(_seen, key, _choose(operation, operands))
+    if records:
+        return [_apply_eager((call.operation, call, words), *operands)]
+    return call.run(operands[0], words)
 
 
 def _choose(operation: Operation, operands: Sequence[Any]) -> tuple[TensorCall, bool]:
@@ -45,10 +52,8 @@ def _choose(operation: Operation, operands: Sequence[Any]) -> tuple[TensorCall, 
     return TensorCall(operation, operands), False
 
 
-def _execute_any(
-    operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any
-) -> list[Any]:
-    operands = [*tensors, *parameters]
+def _execute_any(operation: Operation, operands: list[Any], out: Any) -> list[Any]:
+    parameters = operands[len(operation.tensors) :]
     traced, needs_gradient = is_tracing(), False
     for index, operand in enumerate(operands):
         if isinstance(operand, Tensor):
@@ -65,20 +70,53 @@ def _execute_any(
             operands[index] = host_operand(operation, index, operand)
     needs_gradient = needs_gradient and torch.is_grad_enabled()
 
+    if traced or isinstance(out, FakeTensor):
+        _check_stand_ins(operation, [*operands, out])
     if traced and is_exporting_to_onnx():
         return [torch_onnx.fake_quantize(operation, operands[0], parameters)]
     if out is not None:
         return _into(out, operation, operands, traced, needs_gradient)
+    if is_jit_tracing():
+        return _deferred(operation, operands)
     if needs_gradient and operation.name == "fake_quantize":
         operation = torch_autograd.forward_operation(operation, parameters)
         if traced:
-            return torch_autograd.run_traced(operation, operands)[:1]
+            return torch_ops.call(operation, operands)[:1]
         return [_apply_eager((operation, None, ()), *operands)]
     if not traced:
         return torch_kernels.run(operation, operands)
     if operation.name != "fake_quantize":
         operands = [o.detach() if isinstance(o, Tensor) else o for o in operands]
-    return torch_autograd.run_traced(operation, operands)
+    return torch_ops.call(operation, operands)
+
+
+def _deferred(operation: Operation, operands: Sequence[Any]) -> list[Tensor]:
+    """Records the call as it is, and leaves all of the choices above until the graph runs.
+
+    TorchScript's graphs serve with gradients and without, and cannot hold a list of numbers.
+    """
+    description, tensors, numbers = torch_ops.split(operation, operands)
+    results: list[Tensor] = torch.ops.samebits.execute(description, tensors, json.dumps(numbers))
+    return results
+
+
+def _resume(description: str, tensors: list[Tensor], numbers: str) -> list[Tensor]:
+    operation, operands = torch_ops.joined(description, tensors, json.loads(numbers))
+    count = len(operation.tensors)
+    return execute(operation, operands[:count], operands[count:])
+
+
+LIBRARY = torch.library.Library("samebits", "FRAGMENT")
+LIBRARY.define("execute(str description, Tensor[] tensors, str numbers) -> Tensor[]")
+LIBRARY.impl("execute", _resume, "CompositeImplicitAutograd")
+
+
+def _check_stand_ins(operation: Operation, operands: Sequence[Any]) -> None:
+    """Meta and fake tensors have no values, so no real result can come from them."""
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    one_device(operation, tensors)
+    if not is_tracing() and len({isinstance(tensor, FakeTensor) for tensor in tensors}) > 1:
+        raise ValueError(f"{operation.call}: some tensors are real, but others are fake.")
 
 
 def is_tracing() -> bool:
@@ -108,7 +146,8 @@ def _into(
         raise ValueError(f"{call}: out cannot carry gradients. Drop it, or use torch.no_grad().")
     if traced:
         with torch.no_grad():
-            first, *others = torch_autograd.run_traced(operation, operands)
+            record = _deferred if is_jit_tracing() else torch_ops.call
+            first, *others = record(operation, operands)
         if (first.dtype, first.shape) != (out.dtype, out.shape):
             raise ValueError(f"{call}: out must be {first.dtype} of shape {tuple(first.shape)}.")
         return [out.copy_(first), *others]

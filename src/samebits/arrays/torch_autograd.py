@@ -28,11 +28,6 @@ def forward_operation(operation: Operation, parameters: Sequence[Any]) -> Operat
     return differentiation.with_mask(operation)
 
 
-def run_traced(operation: Operation, operands: Sequence[Any]) -> list[Tensor]:
-    results: list[Tensor] = torch_ops.run(*torch_ops.split(operation, operands))
-    return results
-
-
 def _save(
     ctx: Any, operation: Operation, operands: Sequence[Any], results: Sequence[Tensor]
 ) -> None:
@@ -85,7 +80,7 @@ class Eager(torch.autograd.Function):
     def backward(ctx: Any, *dys: Tensor) -> tuple[Any, ...]:
         (dy,) = dys
         plain = type(dy) is Tensor and not torch.is_grad_enabled()
-        gradients = _gradients(ctx, dy, torch_kernels.run if plain else run_traced)
+        gradients = _gradients(ctx, dy, torch_kernels.run if plain else torch_ops.call)
         return None, *gradients, *[None] * (ctx.count - len(gradients))
 
 
@@ -99,9 +94,9 @@ def _save_traced(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> Non
 
 def _backward_traced(ctx: Any, dys: list[Tensor]) -> tuple[Any, ...]:
     if ctx.operation.name == "pass_back":
-        gradients = run_traced(ctx.operation, (dys[0], ctx.saved_tensors[1]))
+        gradients = torch_ops.call(ctx.operation, (dys[0], ctx.saved_tensors[1]))
     elif ctx.operation.name in ("fake_quantize", "fake_quantize_with_mask"):
-        gradients = _gradients(ctx, dys[0], run_traced)
+        gradients = _gradients(ctx, dys[0], torch_ops.call)
     else:
         raise RuntimeError(f"{ctx.operation.call} has no derivative.")
     by_tensor = [gradients[index] if index < len(gradients) else None for index in ctx.tensor_at]

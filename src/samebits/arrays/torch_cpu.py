@@ -1,6 +1,7 @@
 """Launches an operation on PyTorch's CPU tensors, with PyTorch's threads."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from samebits.targets.problem import Spec
 
 # From this size PyTorch's allocator often maps fresh pages for a tensor.
 POOLED_FROM_BYTES = 1 << 22
+# Up to this size a model tensor is kept, as `empty_like` takes half the time of `empty_strided`.
+SMALL_BYTES = 1 << 13
 
 # A pool of our own would fight PyTorch's spinning workers for the cores.
 adopt_openmp(torch._C.__file__)
@@ -36,6 +39,8 @@ class CpuLauncher:
         return spec.nbytes >= POOLED_FROM_BYTES
 
     def allocator(self, spec: Spec) -> Callable[[], Tensor]:
+        if 0 < spec.nbytes <= SMALL_BYTES:
+            return partial(torch.empty_like, allocator(spec, torch.device("cpu"))())
         if not self.pools(spec):
             return allocator(spec, torch.device("cpu"))
         dtype = torch_type(spec.type)

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from samebits.arrays.device import device_call, travels_by_value, uploaded, value_bits, value_spec
-from samebits.arrays.torch_tensors import allocator, from_numpy, specs_of
+from samebits.arrays.torch_tensors import allocator, from_numpy, one_device, specs_of
 from samebits.formula.types import U8
-from samebits.libraries import describe
 from samebits.operations.operation import Operation
 from samebits.targets.cuda import driver
 from samebits.targets.problem import Spec
@@ -18,7 +17,7 @@ from samebits.targets.problem import Spec
 
 class GpuLauncher:
     def __init__(self, operation: Operation, operands: Sequence[Any], out: Tensor | None) -> None:
-        self._place = _one_device(operation, (*operands, out))
+        self._place = one_device(operation, (*operands, out))
         ordinal, self._current_stream = gpu_of(self._place, operation)
         self._device = driver.device(ordinal)
 
@@ -56,21 +55,13 @@ class GpuLauncher:
         return uploaded(array, self._place, partial(from_numpy, device=self._place))
 
 
-def _one_device(operation: Operation, operands: Sequence[Any]) -> torch.device:
-    device = next(operand for operand in operands if isinstance(operand, Tensor)).device
-    for index, operand in enumerate(operands):
-        is_data = index < len(operation.tensors)
-        if (is_data or isinstance(operand, Tensor)) and getattr(operand, "device", None) != device:
-            raise ValueError(
-                f"{operation.call}: the arrays must be on one device, "
-                f"but one is on {device} and another is {describe(operand)}."
-            )
-    return device
-
-
 def gpu_of(device: torch.device, operation: Operation) -> tuple[int, Callable[[], int]]:
     """The GPU's ordinal, and a function that gives its current stream."""
     if device.type != "cuda" or torch.version.hip:
-        raise ValueError(f"{operation.call}: runs on CPUs and NVIDIA GPUs, not on {device}.")
+        place = f"{device}, an AMD GPU under ROCm" if device.type == "cuda" else device
+        raise ValueError(
+            f"{operation.call}: runs on CPUs and NVIDIA GPUs, not on {place}. "
+            "Move the tensors with .cpu()."
+        )
     # The public `current_stream` takes as long as the launch.
     return device.index, partial(torch._C._cuda_getCurrentRawStream, device.index)

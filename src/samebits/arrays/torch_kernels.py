@@ -1,6 +1,7 @@
 """Runs an operation on real PyTorch tensors. Knows nothing of autograd."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,9 @@ class TensorCall:
         on_cpu = all(o.is_cpu for o in (*operands, out) if isinstance(o, Tensor))
         launcher = (CpuLauncher if on_cpu else GpuLauncher)(operation, operands, out)
         specs, results = launcher.specs, launcher.results
-        self.operation, self._launch, self._results = operation, launcher.launch, len(results)
-        # Whether each result could go into the memory of the operand that follows the tensor.
-        self.replaces_parameters = all(map(_interchangeable, results, specs[1:]))
+        self.operation, self.launch = operation, launcher.launch
+        # How many results could go, in order, into the memory of the operands after the tensor.
+        self.replaceable = sum(takewhile(bool, map(_interchangeable, results, specs[1:])))
         # `empty_like` is quicker, having no arguments to parse.
         self._like_first = (
             out is None
@@ -45,14 +46,10 @@ class TensorCall:
         for allocate in self._allocators:
             results.append(allocate())
         if len(results) == 1:
-            self._launch(*words, results[0].data_ptr())
+            self.launch(*words, results[0].data_ptr())
         else:
-            self._launch(*words, *map(Tensor.data_ptr, results))
+            self.launch(*words, *map(Tensor.data_ptr, results))
         return results
-
-    def replace_parameters(self, words: Sequence[Any]) -> None:
-        """Puts the results in the place of the operands that follow the tensor."""
-        self._launch(*words, *words[1 : 1 + self._results])
 
 
 def _interchangeable(a: Spec, b: Spec) -> bool:
@@ -73,10 +70,11 @@ def describe_plain(operation: Operation, operands: Sequence[Any]) -> tuple[Any, 
                 if not operand.is_cuda:
                     return None, words
                 key.append(operand.get_device())
-            if operand.layout is not torch.strided or operand.is_neg():
+            try:
+                words[index] = address = operand.data_ptr()
+            except RuntimeError:  # it is not dense
                 return None, words
-            words[index] = address = operand.data_ptr()
-            if not address:
+            if not address or operand.is_neg():
                 return None, words
             key += (operand.dtype, operand.shape, operand.stride(), operand.requires_grad)
         elif kind is float or kind is int:

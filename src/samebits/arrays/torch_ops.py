@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.types import Number
 
 from samebits.arrays import torch_kernels
-from samebits.arrays.torch_tensors import allocator, specs_of
+from samebits.arrays.torch_tensors import allocator, one_device, specs_of
 from samebits.libraries import constant_when_traced
 from samebits.operations.binding import bind
 from samebits.operations.operation import Operation
@@ -74,4 +74,12 @@ def _results_like(description: str, tensors: list[Tensor], numbers: list[Number]
     plain = [0.0 if isinstance(number, float | torch.SymFloat) else 0 for number in numbers]
     operation, operands = joined(description, tensors, plain)
     problem = bind(operation, *specs_of(operation, operands)).problem
-    return [allocator(spec, tensors[0].device)() for spec in problem.results]
+    # One meta tensor brings a real call here, whose results would be memory that nothing wrote.
+    device = one_device(operation, tensors)
+    return [allocator(spec, device)() for spec in problem.results]
+
+
+def call(operation: Operation, operands: Sequence[Any]) -> list[Tensor]:
+    """Through the operator, so that whatever is tracing records it."""
+    results: list[Tensor] = run(*split(operation, operands))
+    return results

@@ -1,6 +1,7 @@
 """What kernels need to know of PyTorch tensors, wherever those are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from samebits.arrays.numpy import spec_of as host_spec_of
 from samebits.arrays.overlap import clashes
 from samebits.formula.types import F16, F32, F64, INTEGERS, Type, bfloat16
+from samebits.libraries import describe
 from samebits.operations.operation import Operation
 from samebits.targets.problem import Spec
 
@@ -35,6 +37,37 @@ def address_of(tensor: Tensor, operation: Operation) -> int:
     if tensor.numel() and (is_lazy(tensor) or not tensor.data_ptr()):
         raise ValueError(f"{operation.call}: a tensor has no memory of its own to use.")
     return tensor.data_ptr()
+
+
+def is_jit_tracing() -> bool:
+    return torch._C._get_tracing_state() is not None
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Pauses TorchScript's tracer, under which even a tensor's lengths are tensors."""
+    tracer = torch._C._get_tracing_state()
+    if tracer is None:
+        yield
+        return
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(tracer)  # type: ignore[attr-defined]
+
+
+def one_device(operation: Operation, operands: Sequence[Any]) -> torch.device:
+    """That of all the tensors. Only a parameter may be a number or an array of the host's."""
+    device = next(operand for operand in operands if isinstance(operand, Tensor)).device
+    for index, operand in enumerate(operands):
+        is_data = index < len(operation.tensors)
+        if (is_data or isinstance(operand, Tensor)) and getattr(operand, "device", None) != device:
+            raise ValueError(
+                f"{operation.call}: the arrays must be on one device, "
+                f"but one is on {device} and another is {describe(operand)}."
+            )
+    return device
 
 
 def specs_of(

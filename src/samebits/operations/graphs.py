@@ -51,6 +51,7 @@ def _dequantize(trace: Trace, q: Value) -> list[Value]:
 def _fake_quantize(trace: Trace, x: Value) -> list[Value]:
     # In training an overflow must come through as NaN, for the loss scaler to see.
     grid = trace.grid_for(x, refuse_infinite=False)
+    observing.let_nan_through(trace)
     return [trace.if_on(per_element(derived.fake_quantize(trace.dialect, x, grid), x.type), x)]
 
 
@@ -69,6 +70,7 @@ def _pass_back(trace: Trace, dy: Value, mask: Value) -> list[Value]:
 
 def _fake_quantize_grad(trace: Trace, dy: Value, x: Value) -> list[Value]:
     dx, first, second = _gradient(trace, dy if dy.type == x.type else cast(dy, widen(x).type), x)
+    observing.let_nan_through(trace)
     sums = (total(t) if t.level == Level.ELEMENT else t for t in (first, second) if t is not None)
     return [
         trace.if_on(per_element(dx, x.type), cast(dy, x.type)),

@@ -23,15 +23,16 @@ _OBSERVERS = (
 )
 
 
-def swap(model: M, dialect: str = "pytorch") -> M:
+def swap(model: M, dialect: str | None = None) -> M:
     """Make every fake-quantizer of a prepared model use `dialect`, in place.
 
+    With no dialect they keep PyTorch's arithmetic, that of whichever device they run on.
     Modules keep their identity, their buffers and their parameters. If any of them cannot be
     reproduced, none is changed.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"swap: model must be a torch.nn.Module, not {type(model).__name__}.")
-    find(dialect)
+    dialect = None if dialect is None else find(dialect).name
     found: dict[str, Any] = {name: m for name, m in model.named_modules() if _is_fake_quantizer(m)}
     if not found:
         raise ValueError("swap: model has no fake-quantizers. Prepare it for training first.")
@@ -44,11 +45,11 @@ def swap(model: M, dialect: str = "pytorch") -> M:
         raise ValueError(f"swap: cannot reproduce these fake-quantizers: {'; '.join(obstacles)}.")
     for module in found.values():
         if isinstance(module, FakeQuantize | LearnableFakeQuantize):
-            module._switch_to(dialect)
+            module._set_up(dialect, *module._chosen)
         else:
             fused = type(module).__name__.startswith("Fused")
             module.__class__ = _swapped_class(module.__class__)
-            module._set_up(dialect, fused=fused)
+            module._set_up(dialect, fused)
     for module in model.modules():
         _make_picklable(module)
     return model
