@@ -1,7 +1,10 @@
 """The commands that report."""
 
+import re
+import shlex
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -36,6 +39,64 @@ def test_a_plot(name, start, cli):
     cli("compare", "--plot", name)
     assert Path(name).read_bytes().startswith(start)
     assert "must end in" in cli.error("compare", "--plot", "p.npy")
+
+
+def test_a_plot_has_labels_and_values(cli):
+    """Matplotlib writes each text of an SVG as a comment too."""
+    cli("compare", "--plot", "p.svg", "--dialect", "pytorch", "--dialect", "litert")
+    texts = re.findall(r"<!-- (.*) -->", Path("p.svg").read_text(encoding="utf-8"))
+    assert {"code in pytorch", "elements", "0", "50", "100", "2"} <= set(texts)
+
+
+@pytest.mark.parametrize(
+    "command", ["compare --plot out.svg", "vectors out.csv --dialect litert --scale 1"]
+)
+def test_nothing_is_replaced_unasked(command, cli):
+    path = Path(re.search(r"out\.\w+", command)[0])
+    path.write_text("mine")
+    assert "--overwrite" in cli.error(*command.split())
+    assert path.read_text() == "mine"
+    cli(*command.split(), "--overwrite")
+    assert path.stat().st_size > 1000
+
+
+@pytest.mark.parametrize(
+    ("real", "options"),
+    [
+        (None, ""),
+        (np.float32, "--axis 1 --block-size 32 --dtype -127..127"),
+        (np.float16, "--axis 0 --dtype uint4"),
+        (ml_dtypes.bfloat16, "--op fake-quantize --symmetric"),
+    ],
+)
+def test_the_commands_that_compare_prints_explain_its_examples(real, options, cli):
+    arguments = options.split()
+    if real:
+        weights = np.random.default_rng(0).integers(-300, 300, (64, 512)) / 100
+        save_file({"w": weights.astype(real)}, "m.safetensors")
+        arguments.append("m.safetensors")
+    groups = cli("compare", *arguments, "--json")["groups"][1:]
+    commands = re.findall(r"^samebits (explain .*)", cli("compare", *arguments), re.M)
+    assert len(groups) >= 3
+    for group, command in zip(groups, commands, strict=True):
+        report, example = cli(*shlex.split(command), "--json"), group["examples"][0]
+        assert list(report["results"].values()) == [example["baseline"], example["result"]]
+        assert report["inputs"] == example["inputs"]
+        assert {"scale", "zero_point", "dtype"} <= example["params"].keys()
+
+
+def test_the_type_of_float_inputs(cli):
+    options = ("--scale", 0.3, "--dtype", "int16", "--input-dtype", "float16")
+    cli("vectors", "v.csv", "--dialect", "onnxruntime-opset23", *options)
+    report = cli("identify", "v.csv:x", "v.csv:expected", *options, "--json")
+    assert report["matches"] == ["onnxruntime-opset23"]
+
+
+def test_identify_a_dump_outside_the_given_codes(cli):
+    np.savetxt("x.csv", [-20.0, 0.1, 20.0])
+    np.savetxt("q.csv", [-128, 1, 127], "%d")
+    report = cli("identify", "x.csv", "q.csv", "--scale", 0.1, "--dtype", "-127..127", "--json")
+    assert report["change"]["description"] == "use the codes -128..127"
 
 
 def test_explain(cli):
@@ -106,6 +167,9 @@ def test_a_plugin_adds_a_dialect(run_python, tmp_path):
         "npu",
     ]
     assert "result = 1" in run_python(f"from samebits.cli import app; app({arguments})")
+    arguments[2:] = ["compare", "--dialect", "pytorch", "--dialect", "npu"]
+    printed = run_python(f"from samebits.cli import app; app({arguments})")
+    assert f"samebits --plugin={arguments[1]} explain" in printed
 
 
 @pytest.mark.parametrize(
@@ -117,6 +181,9 @@ def test_a_plugin_adds_a_dialect(run_python, tmp_path):
         ("explain one --scale 1", "'one'"),
         ("explain 1 --scale 1/0", "--scale"),
         ("explain 1 2 --op add --scale 1", "--input-scale"),
+        ("explain 1 2 --scale 1", "takes x, but 2"),
+        ("explain 1 --scale 1 --input-dtype int8", "must be float16"),
+        ("compare --op add", "op must be one of quantize, fake_quantize"),
         ("vectors v.exe --dialect litert --scale 1", "must end in"),
         ("inspect quantize --dialect pytorch --target sm_1", "target"),
         ("inspect add --dialect mxnet", "has no add"),

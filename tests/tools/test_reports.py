@@ -1,4 +1,4 @@
-"""compare, explain and identify."""
+"""compare and identify."""
 
 import json
 
@@ -53,80 +53,6 @@ def test_compare_names_what_it_skipped():
     assert ["litert"] in report.groups
 
 
-@pytest.mark.parametrize(
-    ("value", "grid", "dialects", "op", "sentence"),
-    [
-        (
-            2.35,
-            sb.Affine(0.1),
-            ["pytorch", "onnxruntime"],
-            "quantize",
-            "multiplies by 1 / scale, where onnxruntime divides by scale",
-        ),
-        (
-            0.5,
-            sb.Affine(1.0, 1),
-            ["pytorch", "pytorch-legacy"],
-            "quantize",
-            "rounds ties to even before it adds zero_point",
-        ),
-        (
-            2.5,
-            sb.Affine(1.0),
-            ["onnxruntime", "litert"],
-            "fake_quantize",
-            "to even, where litert rounds ties away from zero",
-        ),
-        (
-            0.5,
-            sb.Affine(1 / 255, 0, "uint8"),
-            ["onnxruntime", "pytorch-cuda"],
-            "quantize",
-            "in float32, where pytorch-cuda divides by scale in float64",
-        ),
-        (
-            np.float16(1000),
-            sb.Affine(0.3, 0, "int16"),
-            ["onnxruntime", "onnxruntime-opset23"],
-            "quantize",
-            "rounds to float16",
-        ),
-        (
-            (-2, sb.Affine(1.0)),
-            sb.Affine(4.0),
-            ["litert", "litert-optimized"],
-            "requantize",
-            "litert-optimized adds 1 and gets 0",
-        ),
-        (
-            ((1, sb.Affine(1.0)), (0, sb.Affine(1.0))),
-            sb.Affine(2.0, 1),
-            ["executorch", "onnxruntime"],
-            "add",
-            "onnxruntime",
-        ),
-    ],
-)
-def test_explain_says_why(value, grid, dialects, op, sentence):
-    report = sb.explain(value, grid, dialects, op)
-    (parting,) = as_json(report)["partings"]
-    assert sentence in parting["reason"]
-    assert len(set(as_json(report)["results"].values())) == 2
-    assert report.steps[dialects[1]][parting["own_step"]].hex in str(report)
-
-
-@pytest.mark.parametrize("op", ["quantize", "fake_quantize"])
-@pytest.mark.parametrize("value", [0.25, -0.0, 1e9, np.nan, -np.inf])
-def test_explain_ends_on_each_dialects_result(value, op):
-    report = sb.explain(value, GRID, calls.DIALECTS, op)
-    parted = {parting.dialect for parting in report.partings}
-    for name, result in report.results.items():
-        expected = getattr(sb, op)(np.float32(value), GRID, name)
-        assert np.array_equal(result, expected[0] if op == "quantize" else expected, equal_nan=True)
-        assert name in parted or np.array_equal(result, report.results["pytorch"], equal_nan=True)
-    assert as_json(report)["op"] == op
-
-
 @pytest.mark.parametrize("dialect", calls.DIALECTS)
 def test_identify_finds_each_dialect(dialect):
     observed = sb.quantize(X, GRID, dialect).codes
@@ -137,7 +63,7 @@ def test_identify_finds_each_dialect(dialect):
 def test_identify_gives_inputs_that_separate_the_matches():
     report = sb.identify([0.0, 1.0], [3, 13], GRID)
     probes = np.float32([probe["inputs"][0] for probe in as_json(report)["separating_inputs"]])
-    assert len(report.matches) == 18
+    assert len(report.matches) == len(calls.DIALECTS) - 2  # the two that move the grid
     assert len(sb.compare(probes, GRID, report.matches).groups) >= len(
         sb.compare(X, GRID, report.matches).groups
     )
@@ -161,6 +87,88 @@ def test_identify_finds_the_single_change(device, kind):
     assert report.matches == []
     assert report.change.kind in kind.split("|")
     assert report.change.description in " ".join(str(report).split())
+
+
+def test_identify_finds_the_witness_of_wrapping():
+    report = sb.identify([30, -0.1], [44, 255], sb.Affine(0.1, 0, "uint8"))
+    assert report.change[1:] == ("saturation", "wrap around instead of saturating")
+
+
+WIDE = np.float32(np.random.default_rng(0).uniform(-40, 40, 500))
+CODES = np.rint(WIDE / S) + 3
+
+
+def wrapped(codes, bits=8):
+    return (codes + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+
+
+@pytest.mark.parametrize("op", ["quantize", "fake_quantize"])
+@pytest.mark.parametrize(
+    ("dtype", "device", "description"),
+    [
+        ("int8", wrapped(CODES), "wrap around instead of saturating"),
+        ("int4", wrapped(CODES, 4), "wrap around instead of saturating"),
+        ("int8", wrapped(CODES.clip(-128)), "wrap around above the highest code"),
+        ("int8", wrapped(CODES.clip(None, 127)), "wrap around below the lowest code"),
+        ("int8", CODES.clip(-127, 127), "use the codes -127..127"),
+        ("int8", CODES.clip(-64, 63), "use the codes -64..63"),
+        ("int8", CODES.clip(3, 63), "use the codes 3..63"),
+        ("-127..127", CODES.clip(-128, 127), "use the codes -128..127"),
+        ("int4", CODES.clip(-128, 127), "use the codes -128..127"),
+    ],
+)
+def test_identify_varies_saturation_and_the_codes(dtype, device, description, op):
+    observed = device if op == "quantize" else (device - 3) * S
+    report = sb.identify(WIDE, observed, sb.Affine(0.1, 3, dtype), op)
+    assert report.change.description == description
+
+
+def test_identify_finds_a_narrow_range_that_changes_the_scale():
+    observed = sb.fake_quantize(WIDE, sb.Range(-30, 20, "1..255"), "tensorflow")
+    report = sb.identify(WIDE, observed, sb.Range(-30, 20, "uint8"), "fake_quantize")
+    assert report.change.description == "use the codes 1..255"
+
+
+def test_identify_varies_integer_operators():
+    grid = sb.Affine(0.2)
+    clamped = sb.add(*PAIR, grid, "litert", clamp=(0, 30))
+    assert sb.identify(PAIR, clamped, grid, "add").change == (
+        "litert",
+        "range of codes",
+        "use the codes 0..30",
+    )
+    q = sb.Quantized(np.int16(range(-30000, 30000, 7)), sb.Affine(0.0017, 0, "int16"))
+    wide = sb.requantize(q, sb.Affine(0.2, 0, "int16"), "litert").codes
+    assert sb.identify(q, wrapped(wide), grid, "requantize").change.kind == "saturation"
+    ratio = float(np.float32(0.0017)) / float(np.float32(0.2))
+    once = sb.rescale(np.int32(q.codes), *sb.quantize_multiplier(ratio), "single").clip(-128, 127)
+    assert "round once" in sb.identify(q, once, grid, "requantize").change.description
+
+
+def test_the_tools_skip_dialects_that_refuse_a_negative_scale():
+    grid, x = sb.Affine(-0.25, 1), np.float32([0.125, 0.375, 2])
+    for report in (
+        sb.compare(x, grid),
+        sb.explain(0.125, grid),
+        sb.identify(x, sb.quantize(x, grid, "onnxruntime"), grid),
+    ):
+        assert "positive" in report.skipped["mxnet"]
+        assert "onnxruntime" not in report.skipped
+        assert "Skipped" in str(report)
+    assert sb.compare(x, grid, ["onnxruntime", "litert"], "fake_quantize").moved == []
+    with pytest.raises(ValueError, match="positive"):
+        sb.explain(0.125, grid, ["onnxruntime", "mxnet"])
+
+
+@pytest.mark.parametrize(("axis", "block_size"), [(None, None), (0, None), (-1, None), (1, 16)])
+def test_each_example_has_its_own_grid(axis, block_size):
+    x = calls.tensor((9, 50), finite=True)
+    report = sb.compare(x, calls.affine(x.shape, "int8", axis, block_size))
+    examples = [(name, e) for name, own in report.differences.items() for e in own.examples]
+    assert len(examples) > 20
+    for name, example in examples:
+        results = sb.explain(*example.inputs, example.params, ["pytorch", name]).results
+        assert list(results.values()) == [example.baseline, example.result]
 
 
 def test_identify_admits_when_nothing_fits():

@@ -2,6 +2,7 @@
 
 import subprocess
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -32,6 +33,105 @@ def test_per_channel_and_integer_operators():
     assert sb.identify(
         tuple(zip(pair, grids, strict=True)), expected, sb.Affine(0.2), "add"
     ).matches == ["litert"]
+
+
+def test_each_channel_of_an_operand_has_vectors():
+    source = sb.Affine([0.1, 0.03], axis=0)
+    codes, expected = sb.vectors(sb.Affine(0.2), "litert", "requantize", [source])
+    assert_same_bits(expected, sb.requantize((codes, source), sb.Affine(0.2), "litert").codes)
+
+
+@pytest.mark.parametrize("scale", [0.1, -0.1])
+@pytest.mark.parametrize("real", calls.FLOAT_TYPES)
+def test_floats_of_every_type_stand_on_both_sides_of_every_change(real, scale):
+    grid = sb.Affine(scale, 1, "int4")
+    vectors = sb.vectors(grid, "litert", inputs=[real])
+    assert vectors.inputs.dtype == real
+    assert_same_bits(vectors.expected, sb.quantize(vectors.inputs, grid, "litert").codes)
+    is_finite = np.isfinite(vectors.inputs.astype(float))
+    order = np.argsort(vectors.inputs[is_finite].astype(float))
+    x, codes = vectors.inputs[is_finite][order], vectors.expected[is_finite][order]
+    changes = np.flatnonzero(np.diff(codes))
+    assert len(changes) == 15
+    assert_same_bits(np.nextafter(x[changes], real(np.inf)), x[changes + 1])
+    assert ml_dtypes.finfo(real).smallest_subnormal in x
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [("int32", 0.00002), ("int16", 0.0002), ("uint16", 0.001), ("int8", 0.03)]
+)
+def test_codes_of_every_width_stand_on_both_sides_of_every_change(dtype, scale):
+    grid, source = sb.Affine(0.0173), sb.Affine(scale, 0, dtype)
+    vectors = sb.vectors(grid, "litert", "requantize", [source])
+    q, expected = np.int64(vectors.inputs), vectors.expected
+    span = np.arange(max(source.dtype.min, -200_000), min(source.dtype.max, 200_000) + 1)
+    every = sb.requantize((span.astype(dtype), source), grid, "litert").codes
+    lasts = span[np.flatnonzero(np.diff(every))]
+    assert {*lasts, *(lasts + 1), source.dtype.min, source.dtype.max} <= set(q)
+    assert {"tie", "threshold", "saturation"} <= set(vectors.kinds)
+    assert np.isin(expected, (-128, 127)).sum() < (120 if dtype == "int8" else 50)
+    assert abs(q[vectors.kinds == "tie"] * scale / 0.0173 % 1 - 0.5).max() < 0.04
+
+
+@pytest.mark.parametrize(
+    ("dialect", "dtypes", "scales"),
+    [
+        ("onnxruntime", ("uint8", "uint8"), (0.0171, 0.00931, 0.0213)),
+        ("litert", ("int16", "int16"), (0.0171, 0.00931, 0.0213)),
+        ("executorch", ("int32", "int8"), (0.000171, 1e-9, 0.0213)),
+    ],
+)
+def test_pairs_of_codes_sum_to_ties(dialect, dtypes, scales):
+    *sources, grid = map(sb.Affine, scales, (0, 0, 0), (dtypes[0], *dtypes))
+    vectors = sb.vectors(grid, dialect, "add", sources)
+    (a, b), expected = vectors
+    assert_same_bits(expected, sb.add((a, sources[0]), (b, sources[1]), grid, dialect).codes)
+    exact = (a * scales[0] + b * scales[1]) / scales[2]
+    is_inside = (grid.dtype.min < exact) & (exact < grid.dtype.max)
+    assert (is_inside & (abs(exact % 1 - 0.5) < 0.004)).sum() > 200
+    assert is_inside.mean() > 0.9
+
+
+def test_wide_codes_stand_on_the_ties_of_float32():
+    codes, _ = sb.vectors(sb.Affine(1.0, 0, "int32"), "onnxruntime", "dequantize")
+    assert {2**24 + 1, 2**24 + 3, -(2**24) - 1} <= set(codes)
+
+
+@pytest.mark.parametrize("real", ["float16", "bfloat16"])
+def test_16_bit_floats_are_written_exactly(real, tmp_path):
+    vectors = sb.vectors(GRID, "litert", "fake_quantize", [real])
+    for name in ("v.npz", "v.csv"):
+        vectors.save(tmp_path / name)
+        read = read_array(f"{tmp_path / name}:x")
+        assert_same_bits(read.astype(vectors.inputs.dtype), vectors.inputs)
+    vectors.save(tmp_path / "v.h")
+    assert "uint16_t v_expected_bits" in (tmp_path / "v.h").read_text()
+
+
+def test_a_file_is_replaced_only_if_asked(tmp_path):
+    vectors, path = sb.vectors(GRID, "litert"), tmp_path / "v.csv"
+    path.write_text("mine")
+    with pytest.raises(ValueError, match="exists"):
+        vectors.save(path)
+    assert path.read_text() == "mine"
+    vectors.save(path, overwrite=True)
+    assert path.read_text().startswith("x,expected")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((GRID, "litert", "add", [GRID]), "inputs must list 2"),
+        ((GRID, "litert", "quantize", ["int8"]), "must be float16"),
+        ((GRID, "litert", "requantize", ["float32"]), "an Affine or a Range"),
+        ((GRID, "mxnet", "add"), "has no add"),
+        ((sb.Affine(-0.1), "mxnet"), "quantize: scale must be finite and positive"),
+        ((sb.Affine(0.1, axis=0, block_size=4), "litert"), "A block is as a channel"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        sb.vectors(*arguments)
 
 
 def test_files_hold_the_same_vectors(tmp_path):

@@ -3,24 +3,22 @@
 from dataclasses import asdict
 from typing import Any
 
-from samebits.analysis.report import Report, Table, plain
+from samebits.analysis.report import Report, Table, listed, plain
 from samebits.dialects.registry import dialects
 
 
 class Catalogue(Report):
     def parts(self) -> list[str | Table]:
+        known = dialects()
+        own = [info.operators for info in known.values()]
+        common = [op for op in own[0] if all(op in operators for operators in own)]
         rows = [
-            (
-                name,
-                info.description,
-                [op for op in info.operators if op in ("add", "requantize")],
-                list(info.verified),
-            )
-            for name, info in dialects().items()
+            (name, info.description, [op for op in ops if op not in common], list(info.verified))
+            for (name, info), ops in zip(known.items(), own, strict=True)
         ]
         return [
             Table(("dialect", "arithmetic", "also has", "checked against"), rows),
-            "Every dialect has quantize, dequantize, fake_quantize, gradients and calibrate.",
+            f"Every dialect has {listed(common)}.",
         ]
 
     def to_dict(self) -> dict[str, Any]:

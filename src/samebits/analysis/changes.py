@@ -1,28 +1,20 @@
 """Single changes to a graph, of the kinds that set one implementation apart from another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
-from samebits.formula import (
-    F16,
-    F32,
-    F64,
-    Value,
-    cast,
-    copysign,
-    equal,
-    floor,
-    fma,
-    rint,
-    round_away,
-    trunc,
-    where,
-)
-from samebits.formula.graph import Graph, substitute, without_shortcuts
+from samebits.analysis.roundings import ADDING_A_HALF, RULES, rounding_at
+from samebits.dialects.fixed_point import shift_ties_up
+from samebits.formula import F16, F32, F64, FLOATS, Int, Value, cast, fma, i64
+from samebits.formula.graph import Graph, steps_to, substitute, without_shortcuts
 from samebits.formula.types import Type, bfloat16
 from samebits.formula.value import Level, node
 
-Rewrite = Callable[[Value], Value | None]
+_EARLY, _ON_PARAMETERS = ", before the last shift", ", in a step on the parameters"
+_ARITHMETIC = ("add", "sub", "mul", "div", "fma", "min", "max")
+
+Rewrite = tuple[str, str, Callable[[Value], Value | None]]  # with its kind and description
 
 
 class Change(NamedTuple):
@@ -31,92 +23,124 @@ class Change(NamedTuple):
     graph: Graph
 
 
-def _ties(direction: Callable[[Value], Value | float]) -> Callable[[Value], Value]:
-    return lambda v: where(equal(abs(v - trunc(v)), 0.5), v + direction(v), rint(v))
+def single_changes(graph: Graph, further: Iterable[Rewrite] = ()) -> Iterator[Change]:
+    """Each applies at one step. None of them leaves the graph as it was."""
+    graph = Graph(without_shortcuts(graph).outputs)
+    rewrites = (*_rewrites(graph), *further)
+    # Fixed point rounds several times.
+    early = set(steps_to(step.args[0] for step in graph.steps if step.op == "shr"))
+    places: dict[str, list[Value]] = {"": [], _EARLY: [], _ON_PARAMETERS: []}
+    for step in graph.steps:
+        note = _ON_PARAMETERS if step.level < Level.ELEMENT else _EARLY * (step in early)
+        places[note].append(step)
+    for note, steps in places.items():
+        for kind, description, rewrite in rewrites:
+            for step in steps:
+                changed = rewrite(step)
+                if changed is not None and changed is not step:
+                    outputs = substitute(graph.outputs, {step: changed})
+                    yield Change(kind, description + note, Graph(outputs))
 
 
-_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
-    "round ties to even": rint,
-    "round ties away from zero": round_away,
-    "round ties up": _ties(lambda v: 0.5),
-    "round ties down": _ties(lambda v: -0.5),
-    "round ties toward zero": _ties(lambda v: copysign(0.5, -v)),
-    "add a half and round down": lambda v: floor(v + 0.5),
-    "truncate": trunc,
-    "round down": floor,
-}
-
-
-def single_changes(graph: Graph) -> Iterator[Change]:
-    """Each applies at one step on the elements. None of them leaves the graph as it was."""
-    graph = without_shortcuts(graph)
-    steps = [step for step in graph.steps if step.level == Level.ELEMENT]
-    for kind, description, rewrite in _rewrites():
-        for step in steps:
-            changed = rewrite(step)
-            if changed is not None and changed is not step:
-                yield Change(kind, description, Graph(substitute(graph.outputs, {step: changed})))
-
-
-def _rewrites() -> Iterator[tuple[str, str, Rewrite]]:
-    for description, rounding in _ROUNDINGS.items():
-        yield "tie rule", description, _rounding_by(rounding)
+def _rewrites(graph: Graph) -> Iterator[Rewrite]:
+    yield "saturation", "wrap around instead of saturating", partial(_wrapped, None)
+    yield "saturation", "wrap around above the highest code", partial(_wrapped, "max")
+    yield "saturation", "wrap around below the lowest code", partial(_wrapped, "min")
+    yield "saturation", "do not saturate", lambda step: _clamped(step)[0]
+    yield "tie rule", "round once instead of twice, with ties up", _rounded_once
+    for rule in RULES:
+        yield "tie rule", rule, partial(_rounded_by, rule)
     yield "reciprocal", "divide by the scale, instead of multiplying by its reciprocal", _divide
     yield "reciprocal", "multiply by the reciprocal of the scale, instead of dividing", _multiply
     yield "place of the zero point", "add the zero point before rounding", _add_before
     yield "place of the zero point", "add the zero point after rounding", _add_after
+    yield "place of the zero point", "scale the code and the zero point apart", _distributed
     yield "precision", "fuse a multiply and an add", _fuse
     yield "precision", "round a product before adding to it", _unfused
+    ends = {_uncast(output) for output in graph.outputs}
     for type in (F64, F32, F16, bfloat16()):
-        yield "precision", f"compute in {type}", _rounding_in(type)
+        yield "precision", f"compute in {type}", partial(_in_type, type, ends)
 
 
-def _is_rounding(step: Value) -> bool:
-    return step.op in ("rint", "round_away", "floor", "trunc")
+def _uncast(value: Value) -> Value:
+    while value.op in ("cast", "flush", "where", "repeat"):
+        value = value.args[value.op == "where"]
+    return value
 
 
-def _unrounded(step: Value) -> Value:
-    """What a rounding step rounds, without the half that was added for a floor."""
-    (operand,) = step.args
-    plus_half = (
-        operand.op == "add" and operand.args[1].op == "constant" and operand.args[1].number == 0.5
-    )
-    return operand.args[0] if step.op == "floor" and plus_half else operand
+def _clamped(step: Value) -> tuple[Value | None, list[int]]:
+    """What a step holds between two fixed codes, and those."""
+    if step.op == "min" and step.args[0].op == "max":
+        value, *ends = *step.args[0].args, step.args[1]
+        if step.level == Level.ELEMENT and all(end.op == "constant" for end in ends):
+            return value, [int(end.number) for end in ends]
+    return None, []
 
 
-def _rounding_by(rounding: Callable[[Value], Value]) -> Rewrite:
-    return lambda step: rounding(_unrounded(step)) if _is_rounding(step) else None
+def _wrapped(kept: str | None, step: Value) -> Value | None:
+    value, ends = _clamped(step)
+    if value is None:
+        return None
+    if kept:
+        value = node(kept, value.type, value, cast(ends[kept == "min"], value.type))
+    bits = Int(*ends).bits
+    lowest = -(1 << (bits - 1)) if ends[0] < 0 else 0
+    return cast(((i64(value) - lowest) & ((1 << min(bits, 63)) - 1)) + lowest, step.type)
+
+
+def _rounded_by(rule: str, step: Value) -> Value | None:
+    own = rounding_at(step)
+    if own is None or own.rule == rule:
+        return None
+    # A shift of a parameter only picks bits, and adding a half to an integer is exact.
+    if own.bits is not None and (step.level < Level.ELEMENT or rule == ADDING_A_HALF):
+        return None
+    return cast(RULES[rule](own.position), step.type)
+
+
+def _rounded_once(step: Value) -> Value | None:
+    last = rounding_at(step)
+    first = last and rounding_at(last.operand)
+    if not first or not last or first.bits is None or last.bits is None:
+        return None
+    return shift_ties_up(first.operand, first.bits + last.bits)
 
 
 def _divide(step: Value) -> Value | None:
     if step.op != "mul":
         return None
-    x, factor = step.args
-    while factor.op in ("cast", "flush", "where"):
-        factor = factor.args[factor.op == "where"]
+    x, factor = step.args[0], _uncast(step.args[1])
     if factor.op != "div" or factor.level == Level.ELEMENT:
         return None
     return x / cast(factor.args[1] / factor.args[0], x.type)
 
 
 def _multiply(step: Value) -> Value | None:
-    return step.args[0] * (1 / step.args[1]) if step.op == "div" else None
+    is_quotient = step.op == "div" and step.args[0].op != "constant"
+    return step.args[0] * (1 / step.args[1]) if is_quotient else None
+
+
+def _is_offset(step: Value, op: str = "add") -> bool:
+    return step.op == op and step.type in FLOATS and step.args[1].level < step.level
 
 
 def _add_before(step: Value) -> Value | None:
-    if step.op != "add" or not _is_rounding(step.args[0]) or step.args[1].level == Level.ELEMENT:
-        return None
-    rounded, zero_point = step.args
-    return node(rounded.op, rounded.type, rounded.args[0] + zero_point)
+    own = rounding_at(step.args[0]) if _is_offset(step) else None
+    return RULES[own.rule](own.operand + step.args[1]) if own else None
 
 
 def _add_after(step: Value) -> Value | None:
-    if not _is_rounding(step):
+    own = rounding_at(step)
+    if own is None or not _is_offset(shifted := _unfused(own.operand)):
         return None
-    shifted = _unfused(_unrounded(step))
-    if shifted.op != "add" or shifted.args[1].level == Level.ELEMENT:
+    return RULES[own.rule](shifted.args[0]) + shifted.args[1]
+
+
+def _distributed(step: Value) -> Value | None:
+    if step.op != "mul" or not _is_offset(step.args[0], "sub"):
         return None
-    return substitute([step], {_unrounded(step): shifted.args[0]})[0] + shifted.args[1]
+    (code, zero_point), scale = step.args[0].args, step.args[1]
+    return code * scale - zero_point * scale
 
 
 def _fuse(step: Value) -> Value | None:
@@ -129,21 +153,23 @@ def _unfused(step: Value) -> Value:
     return step.args[0] * step.args[1] + step.args[2] if step.op == "fma" else step
 
 
-def _rounding_in(type: Type) -> Rewrite:
-    def rewrite(step: Value) -> Value | None:
-        if not _is_rounding(step) or step.type == type:
-            return None
-        return cast(
-            node(step.op, F64 if type == F64 else F32, _computed_in(type, step.args[0])), step.type
-        )
-
-    return rewrite
-
-
-def _computed_in(type: Type, value: Value) -> Value:
-    """The arithmetic that leads to `value`, with every operand and result rounded to `type`."""
-    wide = F64 if type == F64 else F32
-    value = _unfused(value)
-    if value.op in ("add", "sub", "mul", "div", "min", "max"):
-        value = node(value.op, wide, *(_computed_in(type, arg) for arg in value.args))
-    return cast(cast(value, type), wide)
+def _in_type(type: Type, ends: set[Value], step: Value) -> Value | None:
+    """The arithmetic that leads to a rounding or a result, with every number rounded to `type`."""
+    own = rounding_at(step)
+    end = own.operand if own else step
+    if (
+        end.type == type
+        or end.type not in FLOATS
+        or not (own or (step in ends and end.op in _ARITHMETIC))
+    ):
+        return None
+    wide, new = F64 if type == F64 else F32, dict[Value, Value]()
+    for value in steps_to([end], stop=lambda value: value.op not in _ARITHMETIC):
+        result = value
+        if value.op == "fma":
+            a, b, c = (new[arg] for arg in value.args)
+            result = cast(cast(a * b, type), wide) + c
+        elif value.op in _ARITHMETIC:
+            result = node(value.op, wide, *(new[arg] for arg in value.args))
+        new[value] = cast(cast(result, type), wide)
+    return cast(RULES[own.rule](new[end]) if own else new[end], step.type)

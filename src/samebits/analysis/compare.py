@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.analysis.report import Report, Table, listed, number, plain
-from samebits.analysis.subject import Array, Grid, Subject, dialect_names, differs, rebuilt
+from samebits.analysis.moving import ends, moves
+from samebits.analysis.report import Report, Table, listed, number, plain, skips
+from samebits.analysis.subject import Array, Grid, Subject, dialect_names, differs, parameters
 from samebits.formula import FLOATS
-from samebits.params import Affine
 
 BINS = 64
 EXAMPLES = 5
 _CHUNK = 1 << 20
-_MOVED_BY = 0.01  # of a step
 
 
 class Example(NamedTuple):
@@ -24,6 +23,8 @@ class Example(NamedTuple):
     inputs: tuple[Any, ...]
     baseline: Any
     result: Any
+    params: Grid  # the element's own, as `explain` takes it
+    input_params: tuple[Grid, ...]
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Comparison(Report):
         self.differences = {name: Difference() for name in dialects}
         self.skipped: dict[str, str] = {}
         self.moved: list[str] = []
+        self.spans: set[tuple[float, float]] = set()  # what each tensor's `along_range` covers
         self.preface = self.postscript = ""
 
     @property
@@ -73,10 +75,10 @@ class Comparison(Report):
             del result
         for name in self.skipped:
             self.differences.pop(name, None)
-        self.moved = [
-            n for n in self.differences if n in self.moved or _moves(subject.grids[-1], n)
-        ]
-        self.size += 0 if baseline is None else baseline.size
+        self.moved = [n for n in self.differences if n in self.moved or moves(subject.grids[-1], n)]
+        assert baseline is not None
+        self.spans.add(_span(subject.grids[-1], baseline))
+        self.size += baseline.size
         self.tensors += 1
 
     def _count(
@@ -95,9 +97,8 @@ class Comparison(Report):
             bins = ((theirs - low) * (BINS / (high - low))).clip(0, BINS - 1).astype(np.intp)
             counts, largest = np.bincount(bins, minlength=BINS), float(np.abs(own - theirs).max())
             evidence = (where + self.size).tobytes() + own.tobytes()
-            examples = [
-                _example(subject, tensor, index, baseline, result) for index in where[:EXAMPLES]
-            ]
+            wanted = EXAMPLES - min(len(self.differences[name].examples) for name in names)
+            examples = [_example(subject, tensor, i, baseline, result) for i in where[:wanted]]
             for difference in map(self.differences.__getitem__, names):
                 difference.count += where.size
                 difference.largest = max(difference.largest, largest)
@@ -123,9 +124,7 @@ class Comparison(Report):
             parts.append(
                 f"* Moved the grid, so its differences are not only rounding: {listed(self.moved)}."
             )
-        for reason in dict.fromkeys(self.skipped.values()):
-            names = [name for name, own in self.skipped.items() if own == reason]
-            parts.append(f"Skipped {listed(names)}: {reason.rstrip('.')}.")
+        parts += skips(self.skipped)
         return [part for part in (self.preface, *parts, self.postscript) if part]
 
     def _row(self, group: list[str]) -> tuple[object, ...]:
@@ -135,18 +134,15 @@ class Comparison(Report):
         )
         if not difference.count:
             return names, "-", "-", "-"
-        tensor, at, inputs, baseline, result = difference.examples[0]
-        example = (
-            f"{' + '.join(map(number, inputs))} gives {number(result)}, not {number(baseline)}"
-        )
+        tensor, at, inputs, baseline, result, grid, _ = difference.examples[0]
+        example = [
+            f"{', '.join(map(number, inputs))} gives {number(result)}, not {number(baseline)}",
+            ", ".join(f"{name} {number(value)}" for name, value in parameters(grid).items()),
+            *[f"at {tensor}{list(at)}"] * bool(tensor),
+        ]
         part = difference.count / self.size
         share = f"{difference.count:,}" + (f" ({part:.1%})" if part >= 0.001 else "")
-        return (
-            names,
-            share,
-            f"{difference.largest:g}",
-            [example] + [f"at {tensor}{list(at)}"] * bool(tensor),
-        )
+        return names, share, f"{difference.largest:g}", example
 
     def to_dict(self) -> dict[str, Any]:
         groups = [
@@ -177,7 +173,7 @@ def compare(
 ) -> Comparison:
     """Run `op` in each dialect, on one grid. A `Dynamic` is measured once, as `pytorch` does."""
     subject = Subject.of("compare", x, params, op)
-    comparison = Comparison(subject.op, dialect_names("compare", dialects))
+    comparison = Comparison(subject.op.name, dialect_names("compare", dialects))
     comparison.include(subject)
     return comparison
 
@@ -186,31 +182,14 @@ def _example(
     subject: Subject, tensor: str | None, index: int, baseline: Array, result: Array
 ) -> Example:
     at = tuple(map(int, np.unravel_index(index, result.shape)))
-    inputs = tuple(np.broadcast_to(source, result.shape)[at] for source in subject.tensors)
-    return Example(tensor, at, inputs, baseline[at], result[at])
+    element = subject.element(at)
+    inputs = tuple(source[0] for source in element.tensors)
+    *input_params, params = element.grids
+    return Example(tensor, at, inputs, baseline[at], result[at], params, tuple(input_params))
 
 
 def _span(grid: Grid, results: Array) -> tuple[float, float]:
     if results.dtype not in FLOATS:
         return grid.dtype.min, grid.dtype.max + 1
-    low, high = _ends(grid)
-    return float(low.min(initial=0)), float(high.max(initial=0)) or 1.0
-
-
-def _ends(grid: Grid) -> Sequence[Array]:
-    """The values that the lowest and the highest code stand for as given, for each group."""
-    first, second = (np.asarray(operand, np.float64).ravel() for operand in grid._operands)
-    if isinstance(grid, Affine):
-        return [(end - second) * first for end in (grid.dtype.min, grid.dtype.max)]
-    return np.broadcast_arrays(first, second)
-
-
-def _moves(grid: Grid, dialect: str) -> bool:
-    """Whether the dialect puts the end codes elsewhere, in a sample of the groups."""
-    first, second = (o.ravel() for o in np.broadcast_arrays(*grid._operands))
-    some = slice(None, None, max(first.size // 1024, 1))
-    sample = rebuilt(grid, first[some], second[some], None if grid.axis is None else 1)
-    low, high = _ends(sample)
-    codes = np.array([[grid.dtype.min], [grid.dtype.max]], grid.dtype.storage).repeat(low.size, 1)
-    moved_by = np.abs(Subject("dequantize", (codes,), (sample,)).interpret(dialect) - [low, high])
-    return bool((moved_by > (high - low) * max(_MOVED_BY / max(grid.dtype.steps, 1), 1e-6)).any())
+    values = np.concatenate(ends(grid))
+    return float(values.min(initial=0)), float(values.max(initial=0)) or 1.0

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from samebits.analysis.compare import Comparison
-from samebits.analysis.subject import MEASURED_BY, Subject, dialect_names, operator_name
+from samebits.analysis.subject import COMPARABLE, MEASURED_BY, Subject, dialect_names, signature_of
 from samebits.arrays.buffers import release_memory
 from samebits.files.reading import about, open_all, read_array, split_selector
 from samebits.params import Affine, Dynamic
 
+ON_FLOATS = [op for op in COMPARABLE if list(op.inputs.values()) == ["floats"]]
+
 
 def _empty(dialects: Sequence[str] | None, op: str) -> Comparison:
-    if operator_name("compare", op) not in ("quantize", "fake_quantize"):
-        raise ValueError(f"op must be quantize or fake-quantize for floats, not {op!r}.")
-    return Comparison(operator_name("compare", op), dialect_names("compare", dialects))
+    name = signature_of("compare", op, ON_FLOATS).name
+    return Comparison(name, dialect_names("compare", dialects))
 
 
 def compare_sample(dynamic: Dynamic, dialects: Sequence[str] | None, op: str) -> Comparison:
@@ -23,16 +24,14 @@ def compare_sample(dynamic: Dynamic, dialects: Sequence[str] | None, op: str) ->
     comparison, codes = _empty(dialects, op), dynamic.dtype
     pixels = (np.arange(256, dtype=np.float32) / 255).reshape(16, 16)
     middle = (codes.min + codes.max + 1) // 2
-    zero_point = middle if dynamic.symmetric else middle - 1
+    zero_point = middle if dynamic.symmetric else max(middle - 1, codes.min)
     grid = Affine(2 / 255, zero_point, codes, dynamic.axis, dynamic.block_size)
     comparison.include(Subject.of("compare", pixels, grid, op))
     comparison.preface = (
         f"A sample: the 8-bit pixels k/255, on {codes} with scale 2/255 and zero point "
         f"{zero_point}."
     )
-    comparison.postscript = (
-        "To see why, run `samebits explain` on an example. To check your own tensors, give a file."
-    )
+    comparison.postscript = "To check your own tensors, give a file."
     return comparison
 
 

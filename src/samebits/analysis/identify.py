@@ -1,14 +1,18 @@
 """Which dialect gave some observed outputs."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.analysis.changes import single_changes
-from samebits.analysis.probes import code_probes, float_probes, separating
-from samebits.analysis.report import Report, Table, listed, number, plain
+from samebits.analysis.changes import Change, single_changes
+from samebits.analysis.probes import probes, separating, spread
+from samebits.analysis.report import Report, Table, listed, number, plain, skips
 from samebits.analysis.subject import (
+    QUANTIZE,
     Array,
     Subject,
     as_numpy,
@@ -17,6 +21,10 @@ from samebits.analysis.subject import (
     differs,
     one_group,
 )
+from samebits.formula import Int
+from samebits.targets.reference import evaluate
+
+_TRIED_FIRST = 16
 
 
 class Fix(NamedTuple):
@@ -67,15 +75,17 @@ class Identification(Report):
                 f"{self.change.dialect} would match with one change ({self.change.kind}): "
                 f"{self.change.description}."
                 if self.change
-                else "No single change of tie rule, reciprocal, zero point or precision makes "
-                "it match. Check the grid, and that the inputs kept all their digits."
+                else "No single change of saturation, range of codes, tie rule, reciprocal, zero "
+                "point or precision makes one match. Check the grid, and that the inputs kept all "
+                "their digits."
             )
         counts = [count for count in dict.fromkeys(self.differing.values()) if count]
         rows = [
             (f"{count:,}", ", ".join(n for n, own in self.differing.items() if own == count))
             for count in counts
         ]
-        return parts + [Table(("outputs that differ", "dialects"), rows)] * bool(rows)
+        parts += [Table(("outputs that differ", "dialects"), rows)] * bool(rows)
+        return [*parts, *skips(self.skipped)]
 
     def _separation(self) -> list[str | Table]:
         if not self.probes:
@@ -87,7 +97,7 @@ class Identification(Report):
                 f"{value}: {', '.join(name for name in shown if shown[name] == value)}"
                 for value in dict.fromkeys(shown.values())
             ]
-            rows.append((" + ".join(map(number, inputs)), outcomes))
+            rows.append((", ".join(map(number, inputs)), outcomes))
         return [
             "These inputs would tell them apart (per channel, in the first):",
             Table(("input", "outputs"), rows),
@@ -118,7 +128,7 @@ def identify(x: Any, observed: Any, params: Any, op: str = "quantize") -> Identi
     assert expected is not None
     distances.sort(key=lambda pair: pair[0])
     differing = {name: count for count, names in distances for name in names}
-    report = Identification(subject.op, expected.size, differing, skipped)
+    report = Identification(subject.op.name, expected.size, differing, skipped)
     if len(report.matches) > 1:
         return replace(report, probes=_probes(subject, report.matches))
     if not report.matches:
@@ -131,10 +141,10 @@ def _observed(subject: Subject, observed: Any, like: Array) -> Array:
     name = "identify: observed"
     if isinstance(observed, tuple) and hasattr(observed, "codes"):
         observed = observed.codes
+    # Codes outside the grid's range are evidence that the range is wrong.
+    holds_codes = subject.op.gives == "codes"
     array = (
-        codes_of(observed, subject.grids[-1], name)
-        if like.dtype.kind in "iu"
-        else as_numpy(observed, name)
+        codes_of(observed, Int.of(like.dtype), name) if holds_codes else as_numpy(observed, name)
     )
     squeezed = [tuple(n for n in shape if n != 1) for shape in (array.shape, like.shape)]
     if array.size != like.size or (squeezed[0] != squeezed[1] and min(map(len, squeezed)) > 1):
@@ -145,26 +155,49 @@ def _observed(subject: Subject, observed: Any, like: Array) -> Array:
 
 
 def _fix(subject: Subject, dialects: list[str], expected: Array) -> Fix | None:
-    for dialect in dialects:
-        for kind, description, graph in single_changes(subject.problem(dialect).graph):
-            if not differs(subject.run_changed(dialect, graph), expected).any():
-                return Fix(dialect, kind, description)
+    """Any few outputs fit their own range, so that change comes last."""
+    for changes in (_other_steps, _other_codes):
+        for dialect in dialects:
+            problem = subject.problem(dialect)
+            # Nearly every change fails on a few of the outputs that are wrong, which is quick.
+            wrong = spread(differs(subject.run(dialect), expected), _TRIED_FIRST)
+            places = zip(*np.unravel_index(wrong, expected.shape or 1), strict=True)
+            rows = ([np.ravel(o)[0] for o in subject.element(at).operands] for at in places)
+            few = dict(zip(problem.arguments, map(np.array, zip(*rows, strict=True)), strict=True))
+            for kind, description, graph in changes(subject, dialect, expected):
+                results = evaluate(graph.outputs, few)[graph.outputs[0]]
+                if not (
+                    differs(results, expected.flat[wrong]).any()
+                    or differs(subject.interpret(dialect, graph), expected).any()
+                ):
+                    return Fix(dialect, kind, description)
     return None
 
 
+def _other_steps(subject: Subject, dialect: str, expected: Array) -> Iterator[Change]:
+    return single_changes(subject.problem(dialect).graph)
+
+
+def _other_codes(subject: Subject, dialect: str, expected: Array) -> Iterator[Change]:
+    """A narrow range, the whole type's, or what a fused activation leaves."""
+    *sources, grid = subject.grids
+    (first, second), given, whole = grid._operands, grid.dtype, Int.of(grid.dtype.storage)
+    if subject.op.gives == "floats":
+        expected = Subject(QUANTIZE, (expected,), (grid,)).interpret(dialect)
+    lows = (given.min, given.min + 1, int(expected.min()), given.min - 1, whole.min)
+    for low, high in dict.fromkeys(product(lows, (given.max, int(expected.max()), whole.max))):
+        if whole.min <= low < high:
+            with suppress(ValueError):  # The zero point is not among them.
+                codes = Int(low, high, given.storage)
+                other = type(grid)(first, second, codes, grid.axis, grid.block_size)
+                graph = replace(subject, grids=(*sources, other)).problem(dialect).graph
+                yield Change("range of codes", f"use the codes {low}..{high}", graph)
+
+
 def _probes(subject: Subject, dialects: list[str]) -> tuple[Probe, ...]:
-    grids = tuple(map(one_group, subject.grids))
-    if subject.op in ("quantize", "fake_quantize"):
-        floats = np.concatenate(list(float_probes(grids[0], dialects[0], dialects).values()))
-        with np.errstate(over="ignore", invalid="ignore"):
-            floats = floats.astype(subject.tensors[0].dtype)
-            # What a runtime makes of NaN or a huge value is often an accident, so those come last.
-            tensors: tuple[Array, ...] = (
-                floats[np.argsort(~(np.abs(floats) < 1e9), kind="stable")],
-            )
-    else:
-        tensors = code_probes(grids[: len(subject.tensors)])
-    found = separating(Subject(subject.op, tensors, grids), dialects)
+    subject = replace(subject, grids=tuple(map(one_group, subject.grids)))
+    subject, _ = probes(subject, dialects[0], dialects)
     return tuple(
-        Probe(tuple(t[index] for t in tensors), results) for index, results in found.items()
+        Probe(tuple(tensor[index] for tensor in subject.tensors), results)
+        for index, results in separating(subject, dialects).items()
     )

@@ -4,39 +4,46 @@ from pathlib import Path
 
 import numpy as np
 
-from samebits.analysis.compare import BINS, Comparison
+from samebits.analysis.compare import Comparison
+from samebits.analysis.subject import signature_of
 from samebits.files.atomic import replacing
 
 FORMATS = (".png", ".svg", ".pdf")
 
 
-def check_plot_path(path: Path) -> None:
+def check_plot_path(path: Path, *, overwrite: bool) -> None:
+    """So that no long comparison is made in vain."""
+    if path.exists() and not overwrite:
+        raise ValueError(f"{path} exists. Name another output, or replace it with --overwrite.")
     if path.suffix.lower() not in FORMATS:
         raise ValueError(f"{path}: a plot's name must end in one of {', '.join(FORMATS)}.")
 
 
-def plot(comparison: Comparison, path: Path) -> None:
+def plot(comparison: Comparison, path: Path, *, overwrite: bool = False) -> None:
     """A strip for each group of dialects that differs from the baseline."""
-    check_plot_path(path)
     try:
         from matplotlib.figure import Figure
     except ImportError:
         raise ValueError(
             "A plot needs matplotlib. Install samebits with its 'plot' extra."
         ) from None
+    gives = "code" if signature_of("compare", comparison.op).gives == "codes" else "value"
+    label, (span, *others) = f"{gives} in {comparison.baseline}", comparison.spans
+    if others:
+        label, span = f"{label}, from the lowest of its tensor's grid to the highest (%)", (0, 100)
     groups = comparison.groups[1:] or comparison.groups
-    figure = Figure(figsize=(9, 1.2 + 1.15 * len(groups)), layout="constrained")
-    strips = figure.subplots(len(groups), sharex=True, squeeze=False)[:, 0]
+    figure = Figure(figsize=(9, 1.2 + 1.3 * len(groups)), layout="constrained")
+    strips = figure.subplots(len(groups), squeeze=False)[:, 0]
     for strip, group in zip(strips, groups, strict=True):
         difference = comparison.differences[group[0]]
-        strip.stairs(difference.along_range, np.linspace(0, 100, BINS + 1), fill=True)
+        counts = difference.along_range
+        strip.stairs(counts, np.linspace(*span, len(counts) + 1), fill=True)
         names = ", ".join(name + " (moved grid)" * (name in comparison.moved) for name in group)
         strip.set_title(f"{names}: {difference.count:,}", loc="left", fontsize=9, wrap=True)
+        strip.set(xlim=span, ylim=(0, max(counts.max(), 1) * 1.05), ylabel="elements")
         strip.spines[["top", "right"]].set_visible(False)
         strip.locator_params(axis="y", integer=True, nbins=3)
-    strips[-1].set(
-        xlabel="position in the range, from the lowest code to the highest (%)", xlim=(0, 100)
-    )
+    strips[-1].set_xlabel(label)
     figure.suptitle(f"Elements that differ from {comparison.baseline}, of {comparison.size:,}")
-    with replacing(path) as file:
+    with replacing(path, overwrite=overwrite) as file:
         figure.savefig(file, format=path.suffix[1:].lower())

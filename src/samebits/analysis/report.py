@@ -3,7 +3,7 @@
 import html
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,9 @@ from rich import box
 from rich.console import Console, Group
 from rich.table import Table as RichTable
 from rich.text import Text
+
+from samebits.analysis.subject import parameters
+from samebits.params import Affine, Range
 
 
 class Table(NamedTuple):
@@ -73,9 +76,12 @@ def _in_notebook(part: str | Table) -> str:
 
 
 def plain(item: Any) -> Any:
-    """Nested tuples, mappings and NumPy values as what JSON can hold."""
+    """Nested tuples, mappings, grids and NumPy values as what JSON can hold."""
     if hasattr(item, "_asdict"):
         item = item._asdict()
+    if isinstance(item, Affine | Range):
+        grouping = {"axis": item.axis, "block_size": item.block_size}
+        item = parameters(item) | {"dtype": str(item.dtype)} | grouping
     if isinstance(item, dict):
         return {key: plain(value) for key, value in item.items()}
     if isinstance(item, np.ndarray | np.generic):
@@ -90,5 +96,12 @@ def number(value: Any) -> str:
     return str(np.asarray(value)[()])
 
 
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+def skips(reasons: Mapping[str, str]) -> Iterator[str]:
+    """A sentence for each reason why some dialects could not run."""
+    for reason in dict.fromkeys(reasons.values()):
+        names = [name for name, own in reasons.items() if own == reason]
+        yield f"Skipped {listed(names)}: {reason.rstrip('.')}."
+
+
+def listed(names: Sequence[str], last: str = "and") -> str:
+    return f" {last} ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

@@ -1,7 +1,10 @@
 """A dialect's steps for one value, with the names that its formulas give them."""
 
+import math
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import cached_property
 from string import digits
 from types import FrameType
 from typing import Any, NamedTuple
@@ -9,44 +12,35 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.analysis.report import number
-from samebits.analysis.subject import Subject
+from samebits.analysis.roundings import SHIFTS, Rounding, rounding_at
+from samebits.analysis.subject import Array, Subject
 from samebits.formula import FLOATS
 from samebits.formula.graph import steps_to
 from samebits.formula.value import Level, Value
 from samebits.operations.graphs import trace
 from samebits.targets.reference import evaluate
 
-_INFIX = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "div": "/",
-    "shl": "<<",
-    "shr": ">>",
-    "and": "&",
-    "or": "|",
-    "xor": "^",
-    "lt": "<",
-    "le": "<=",
-    "eq": "==",
-}
-_LONGEST_OPERAND = 24  # characters, past which a nameless parameter is shown by its value
-_CONVERSIONS = ("cast", "to_integer", "repeat")
-_VERBS = {
-    "add": "adds {}",
-    "sub": "subtracts {}",
-    "mul": "multiplies by {}",
-    "div": "divides by {}",
-    "fma": "multiplies by {} and adds {} with one rounding",
-    "rint": "rounds ties to even",
-    "round_away": "rounds ties away from zero",
-    "floor": "rounds down",
-    "trunc": "rounds toward zero",
-    "min": "clamps to at most {}",
-    "max": "clamps to at least {}",
-    "flush": "flushes a denormal to zero",
-    "shl": "shifts left by {}",
-    "shr": "shifts right by {}",
+_LONGEST_OPERAND = 26  # characters, past which a nameless parameter is shown by its value
+CONVERSIONS = ("cast", "to_integer", "repeat")
+_CHOICES = ("where", "branch")
+# How a step is written, and what it does to its first operand.
+_WORDS = {
+    "add": ("({} + {})", "adds {}"),
+    "sub": ("({} - {})", "subtracts {}"),
+    "mul": ("({} * {})", "multiplies by {}"),
+    "div": ("({} / {})", "divides by {}"),
+    "shl": ("({} << {})", "shifts left by {}"),
+    "shr": ("({} >> {})", ""),
+    "and": ("({} & {})", ""),
+    "or": ("({} | {})", ""),
+    "xor": ("({} ^ {})", ""),
+    "neg": ("-{}", "negates"),
+    "fma": ("", "multiplies by {} and adds {} with one rounding"),
+    "floor": ("", "rounds down"),
+    "min": ("", "clamps to at most {}"),
+    "max": ("", "clamps to at least {}"),
+    "flush": ("", "flushes a denormal to zero"),
+    "where": ("replaced({}, {})", ""),
 }
 
 
@@ -57,20 +51,176 @@ class Step(NamedTuple):
     value: Any
     hex: str
     on_value: bool  # false for a step that depends on the parameters alone
-    action: str  # what it does, as a verb phrase
-    changes: bool  # false if its result equals its operand
 
 
-def steps_of(subject: Subject, dialect: str) -> list[Step]:
-    """Those on the parameters, then those on the value. Only the branches taken are shown."""
-    problem, names = subject.problem(dialect), dict[Value, str]()
-    operation = subject.operation(dialect).without_signatures()
-    _noting_names(names, lambda: trace.__wrapped__(operation, problem.arguments, ""))
-    inputs = {
-        value: np.asarray(o).reshape(())
-        for value, o in zip(problem.arguments, subject.operands, strict=True)
-    }
-    return _Walk(evaluate(problem.graph.outputs, inputs), names).steps(problem.graph.outputs[0])
+class Route:
+    """The steps that one element takes in a dialect, without the branches that it does not."""
+
+    def __init__(
+        self, dialect: str, result: Value, known: dict[Value, Array], names: dict[Value, str]
+    ) -> None:
+        self.dialect, self.result, self.known, self.names = dialect, result, known, dict(names)
+        self.same: dict[Value, Value] = {}  # the earliest step that each step only hands on
+        for value in steps_to([result]):
+            source = self._handed_on(value)
+            self.same[value] = value if source is None else self.same[source]
+            if value in names:
+                self.names.setdefault(self.same[value], names[value])
+        self.end, self.outcome = self.same[result], known[result]
+
+    @staticmethod
+    def of(subject: Subject, dialect: str) -> "Route":
+        """That of the subject's first element."""
+        problem, names = subject.problem(dialect), dict[Value, str]()
+        operation = subject.operation(dialect).without_signatures()
+        _noting_names(names, lambda: trace.__wrapped__(operation, problem.arguments, "="))
+        firsts = (np.ravel(operand)[0, ...] for operand in subject.operands)
+        known = evaluate(problem.graph.outputs, dict(zip(problem.arguments, firsts, strict=True)))
+        return Route(dialect, problem.graph.outputs[0], known, names)
+
+    def given(self, step: Value, value: Array) -> "Route":
+        """What follows if one step gives another number."""
+        known = {own: n for own, n in self.known.items() if not own.args} | {step: value}
+        known = self.known | evaluate([self.result], known)
+        return Route(self.dialect, self.result, known, self.names)
+
+    def value_of(self, value: Value) -> Array:
+        return evaluate([value], self.known)[value]
+
+    def _handed_on(self, value: Value) -> Value | None:
+        if value.op == "shortcut":
+            return value.args[2]
+        if value.op in _CHOICES:
+            chosen, other = value.args[1:] if self.known[value.args[0]] else value.args[:0:-1]
+            replaces = chosen.level < other.level == Level.ELEMENT
+            return None if replaces else chosen
+        if value.op in CONVERSIONS and value.level < Level.ELEMENT:
+            return value.args[0]
+        if value.op in ("min", "max", "flush", "shl", "shr", *CONVERSIONS):
+            main = self._arguments(value)[0]
+            return main if same_number(self.known[value], self.known[main]) else None
+        return None
+
+    def _arguments(self, value: Value) -> Sequence[Value]:
+        """With the one that is worked on first, where their order is free."""
+        if value.op == "shr" and (rounding := rounding_at(value)):
+            return rounding.operand, value.args[1]
+        if value.op in ("add", "mul", "min", "max", "fma", *_CHOICES):
+            args = value.args[value.op in _CHOICES :]
+            pair = sorted(args[:2], key=lambda arg: (-arg.level, arg.op == "constant"))
+            return *pair, *args[2:]
+        return value.args
+
+    def operands(self, value: Value) -> list[Value]:
+        return [self.same[arg] for arg in self._arguments(value)]
+
+    def behind(self, end: Value, stop: Container[Value] = ()) -> list[Value]:
+        """The steps from any `stop` to `end`, operands first."""
+        needed = {self.same[end]}
+        for value in reversed(self.same):
+            if value in needed and value not in stop:
+                needed.update(self.operands(value))
+        return [value for value in self.same if value in needed and value not in stop]
+
+    @cached_property
+    def rounding(self) -> Rounding | None:
+        """Where the value becomes a whole number for good."""
+        found, value = None, self.result
+        while value.args:
+            rounding = rounding_at(value)
+            if value.op == "to_integer":
+                rounding = Rounding(value, "truncate", value.args[0])
+            if rounding and (rounding.bits is None or self.known[rounding.bits]):
+                found = rounding
+            if found and (found.bits is not None or value.op in ("mul", "div", "fma")):
+                break
+            source = self._handed_on(value)
+            value = self._arguments(value)[0] if source is None else source
+        return found
+
+    @cached_property
+    def steps(self) -> dict[Value, Step]:
+        """Those on the parameters that have names, then those on the value."""
+        steps, self._texts = dict[Value, Step](), dict[Value, str]()
+        varying = {value for value in self.known if value.op == "input"}
+        taken = [str(value.label) for value in varying]
+        for value in sorted(self.behind(self.end), key=lambda own: own.level == Level.ELEMENT):
+            result, on_value = self.known[value][()], value.level == Level.ELEMENT
+            self._texts[value] = str(value.label) if value in varying else _short(result)
+            if varying.isdisjoint(self.operands(value)):
+                continue
+            varying.add(value)
+            text, name = self._written(value, self._texts), self.names.get(value, "")
+            if on_value or name:
+                if not name or name in taken:
+                    stem = name or "t"
+                    name = f"{stem}{sum(other.rstrip(digits) == stem for other in taken) + 1}"
+                taken.append(name)
+                bits = f"0x{int.from_bytes(result.tobytes(), 'little'):0{2 * result.itemsize}x}"
+                steps[value] = Step(name, _bare(text), value.type.name, result, bits, on_value)
+            if name or (value.type in FLOATS and len(text) <= _LONGEST_OPERAND):
+                self._texts[value] = name or text
+        return steps
+
+    def _written(self, value: Value, texts: Mapping[Value, str]) -> str:
+        operands = [texts[operand] for operand in self.operands(value)]
+        form, function = _WORDS.get(value.op, ("", ""))[0], value.op
+        if value.op in CONVERSIONS:
+            function = value.type.name
+        elif value.op == "shr" and (own := rounding_at(value)) and own.operand not in value.args:
+            form, function = "", SHIFTS[own.rule].__name__
+        return form.format(*operands) if form else f"{function}({', '.join(map(_bare, operands))})"
+
+    def expression(self, steps: Sequence[Value]) -> str:
+        """Several steps as one."""
+        texts = {value: step.name for value, step in self.steps.items()} | self._texts
+        for value in steps:
+            texts[value] = self._written(value, texts)
+        return _bare(texts[steps[-1]])
+
+    def by(self, value: Value) -> str:
+        """The numbers that a step works with, apart from the one that it works on."""
+        return ", ".join(_short(self.known[other]) for other in self._arguments(value)[1:])
+
+    def action(self, value: Value) -> str:
+        """What a step does, as a verb phrase."""
+        if value.op in CONVERSIONS:
+            return f"{'rounds' if value.type in FLOATS else 'converts'} to {value.type}"
+        if value.op in _CHOICES:
+            return f"replaces it by {self.by(value)}"
+        main, *others = self.operands(value)
+        verb = _WORDS.get(value.op, ("", ""))[1]
+        if not verb and (rounding := rounding_at(value)):
+            verb = (
+                f"shifts right by {{}} ({does(rounding.rule)})" if others else does(rounding.rule)
+            )
+        if not verb or main.level < value.level:
+            return f"computes {self.steps[value].expression}"
+        return verb.format(*map(self._spelled, others))
+
+    def _spelled(self, value: Value) -> str:
+        """A parameter that comes straight from the grid by how, since dialects differ in that."""
+        if value in self.steps and not any(operand.args for operand in self.operands(value)):
+            return self.steps[value].expression
+        return _bare(self._texts[value])
+
+
+def does(rule: str) -> str:
+    return re.sub(r"\b(add|round|truncate)\b", r"\1s", rule)
+
+
+def _bare(text: str) -> str:
+    return text[1:-1] if text.startswith("(") and text.endswith(")") else text
+
+
+def _short(value: Any) -> str:
+    return number(value).removesuffix(".0")
+
+
+def same_number(a: Any, b: Any) -> bool:
+    """In whatever types. -0 is not 0, and NaN is NaN."""
+    a, b = np.asarray(a).item(), np.asarray(b).item()
+    return bool((a == b and math.copysign(1, a) == math.copysign(1, b)) or (a != a and b != b))
 
 
 def _noting_names(names: dict[Value, str], run: Callable[[], object]) -> None:
@@ -89,114 +239,3 @@ def _noting_names(names: dict[Value, str], run: Callable[[], object]) -> None:
         run()
     finally:
         sys.setprofile(previous)
-
-
-class _Walk:
-    def __init__(self, known: dict[Value, Any], names: dict[Value, str]) -> None:
-        self.known, self.names = known, names
-        self.shown: dict[Value, Step] = {}
-
-    def steps(self, result: Value) -> list[Step]:
-        self.visit(result)
-        return sorted(self.shown.values(), key=lambda step: step.on_value)
-
-    def resolved(self, value: Value) -> Value:
-        """Past choices, and past clamps and conversions that change nothing."""
-        name = None
-        while value.args:
-            name = name or self.names.get(value)
-            if value.op == "shortcut":
-                value = value.args[2]
-            elif value.op in ("where", "branch"):
-                value = value.args[1 if self.known[value.args[0]] else 2]
-            elif value.op in ("min", "max", "flush", *_CONVERSIONS) and self.keeps(value):
-                value = self.main_operand(value)
-            elif value.op in _CONVERSIONS and value.level < Level.ELEMENT:
-                value = value.args[0]
-            else:
-                if name:
-                    self.names.setdefault(value, name)
-                break
-        return value
-
-    def main_operand(self, value: Value) -> Value:
-        return max(value.args, key=lambda arg: (arg.level, arg.op != "constant"))
-
-    def keeps(self, value: Value) -> bool:
-        return same_number(self.known[value], self.known[self.main_operand(value)])
-
-    def visit(self, value: Value) -> None:
-        if value.level == Level.ELEMENT and value.op in ("min", "max"):
-            # A bound is worth seeing even if the value is within it.
-            for arg in value.args:
-                self.visit(arg)
-        value = self.resolved(value)
-        if value in self.shown or not value.args:
-            return
-        for arg in value.args:
-            self.visit(arg)
-        varies = any(step.op == "input" for step in steps_to([value]))
-        if value.level == Level.ELEMENT or (value in self.names and varies):
-            self.shown[value] = self.step(value)
-
-    def step(self, value: Value) -> Step:
-        name, taken = self.names.get(value, ""), [step.name for step in self.shown.values()]
-        if not name or name in taken:
-            stem = name or "t"
-            name = f"{stem}{sum(other.rstrip(digits) == stem for other in taken) + 1}"
-        result = self.known[value][()]
-        bits = f"0x{int.from_bytes(result.tobytes(), 'little'):0{2 * value.type.itemsize}x}"
-        on_value = value.level == Level.ELEMENT
-        return Step(
-            name,
-            self.expression(value),
-            value.type.name,
-            result,
-            bits,
-            on_value,
-            self.action(value),
-            not self.keeps(value),
-        )
-
-    def action(self, value: Value) -> str:
-        if value.op in _CONVERSIONS:
-            return (
-                f"rounds to {value.type}" if value.type in FLOATS else f"converts to {value.type}"
-            )
-        others = list(value.args)
-        others.remove(self.main_operand(value))
-        return _VERBS.get(value.op, value.op).format(*map(self.spelled_out, others))
-
-    def spelled_out(self, value: Value) -> str:
-        """A parameter by how it is computed, since that is where dialects differ."""
-        value = self.resolved(value)
-        if not value.args or value.level == Level.ELEMENT:
-            return self.operand(value)
-        text = self.expression(value)
-        return number(self.known[value]) if value.type not in FLOATS else text
-
-    def operand(self, value: Value, *, bracket: bool = True) -> str:
-        value = self.resolved(value)
-        if value in self.shown:
-            return self.shown[value].name
-        if value.op == "input":
-            return str(value.label)
-        if not any(step.op == "input" for step in steps_to([value])):
-            return number(self.known[value]).removesuffix(".0")
-        text = self.expression(value)
-        if len(text) > _LONGEST_OPERAND:
-            return number(self.known[value])
-        return f"({text})" if bracket and value.op in _INFIX else text
-
-    def expression(self, value: Value) -> str:
-        operands = [self.operand(arg, bracket=value.op in (*_INFIX, "neg")) for arg in value.args]
-        if value.op in _INFIX:
-            return f" {_INFIX[value.op]} ".join(operands)
-        if value.op == "neg":
-            return f"-{operands[0]}"
-        return f"{value.type if value.op in _CONVERSIONS else value.op}({', '.join(operands)})"
-
-
-def same_number(a: Any, b: Any) -> bool:
-    a, b = np.asarray(a).item(), np.asarray(b).item()
-    return bool(a == b or (a != a and b != b))

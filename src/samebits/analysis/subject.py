@@ -2,27 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from samebits.arrays import numpy as numpy_adapter
-from samebits.dialects.registry import REGISTRY, find
-from samebits.formula import FLOATS
+from samebits.dialects.registry import REGISTRY, dialects, find
+from samebits.formula import F32, FLOATS, Int
 from samebits.formula.graph import Graph
 from samebits.formula.types import bfloat16
 from samebits.libraries import framework_of
 from samebits.operations.binding import bind
-from samebits.operations.operation import Operation
+from samebits.operations.operation import LEARNABLE, PARAMETER_NAMES, Operation
 from samebits.ops import calibrate
-from samebits.params import Affine, Dynamic, Range
+from samebits.params import Affine, Dynamic, Params, Range
 from samebits.targets import reference
 from samebits.targets.cpu.program import Program
 from samebits.targets.problem import Problem
 
-OPERATORS = ("quantize", "fake_quantize", "dequantize", "requantize", "add")
-OPERAND_GRIDS = {"add": 2, "requantize": 1}  # how many come before the result's
 MEASURED_BY = "pytorch"
 _INTERPRETED = 100_000  # up to so many elements, interpreting once is quicker than compiling
 
@@ -30,41 +28,112 @@ Array = NDArray[Any]
 Grid = Affine | Range
 
 
+class Signature(NamedTuple):
+    """All that the tools know of an operator, apart from its graphs."""
+
+    name: str
+    gives: Literal["codes", "floats", "gradients", "a grid"]
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """Each input's name, and whether it holds "floats" or "codes"."""
+        return Operation(self.name, "", ()).tensors
+
+    @property
+    def takes_floats(self) -> bool:
+        return "floats" in self.inputs.values()
+
+    @property
+    def input_grids(self) -> int:
+        """How many grids come before the last. Floats made from codes have none of their own."""
+        coded = list(self.inputs.values()).count("codes")
+        return coded if self.takes_floats or self.gives == "codes" else coded - 1
+
+    def operation(self, dialect: str, grids: Sequence[Params], real: str = "float32") -> Operation:
+        options = {"gradients": LEARNABLE, "floats": "" if self.takes_floats else real}
+        forms = tuple(grid._form for grid in grids)
+        return Operation(self.name, dialect, forms, options.get(self.gives, ""))
+
+
+QUANTIZE, DEQUANTIZE = Signature("quantize", "codes"), Signature("dequantize", "floats")
+SIGNATURES = (
+    QUANTIZE,
+    Signature("fake_quantize", "floats"),
+    DEQUANTIZE,
+    Signature("requantize", "codes"),
+    Signature("add", "codes"),
+    Signature("fake_quantize_grad", "gradients"),
+    Signature("calibrate", "a grid"),
+)
+COMPARABLE = tuple(op for op in SIGNATURES if op.gives in ("codes", "floats"))
+
+
+def signature_of(call: str, op: object, among: Sequence[Signature] = COMPARABLE) -> Signature:
+    names = [signature.name for signature in among]
+    if not isinstance(op, str) or op.replace("-", "_") not in names:
+        raise ValueError(f"{call}: op must be one of {', '.join(names)}, not {op!r}.")
+    return among[names.index(op.replace("-", "_"))]
+
+
 @dataclass(frozen=True)
 class Subject:
-    op: str
+    op: Signature
     tensors: tuple[Array, ...]
     grids: tuple[Grid, ...]  # those of the inputs that are codes, then the result's if it has one
 
     @staticmethod
-    def of(call: str, x: Any, params: Any, op: str) -> "Subject":
+    def of(call: str, x: Any, params: Any, name: str) -> "Subject":
         """A `Dynamic` is measured once, so that every dialect works on one grid."""
-        op = operator_name(call, op)
-        if op in ("quantize", "fake_quantize"):
-            tensor = as_numpy(x, f"{call}: the input", "floats")
-            if isinstance(params, Dynamic):
-                params = calibrate(tensor, params, MEASURED_BY)
-            return Subject(op, (tensor,), (on_host(call, params),))
-        inputs = x if op == "add" else (x,)
-        wanted = "a pair of Quantized" if op == "add" else "a Quantized"
-        if (
-            not isinstance(inputs, tuple | list)
-            or len(inputs) != (2 if op == "add" else 1)
-            or not all(isinstance(q, tuple) and len(q) == 2 for q in inputs)
-        ):
-            raise TypeError(f"{call}: the input of {op} must be {wanted}.")
-        grids = [on_host(call, grid) for _, grid in inputs]
-        tensors = (
-            codes_of(codes, grid, f"{call}: codes")
-            for (codes, _), grid in zip(inputs, grids, strict=True)
-        )
-        return Subject(
-            op, tuple(tensors), (*grids, *([] if op == "dequantize" else [on_host(call, params)]))
-        )
+        op = signature_of(call, name)
+        count, tensors, grids = len(op.inputs), [], []
+        inputs = (x,) if count == 1 else x
+        wanted = {1: "a", 2: "a pair of"}.get(count, count)
+        misfit = TypeError(f"{call}: the input of {op.name} must be {wanted} Quantized.")
+        if not isinstance(inputs, tuple | list) or len(inputs) != count:
+            raise misfit
+        for given, holds in zip(inputs, op.inputs.values(), strict=True):
+            if holds == "floats":
+                tensors.append(as_numpy(given, f"{call}: the input", holds))
+            elif isinstance(given, tuple) and len(given) == 2:
+                grids.append(on_host(call, given[1]))
+                tensors.append(codes_of(given[0], grids[-1].dtype, f"{call}: codes"))
+            else:
+                raise misfit
+        if isinstance(params, Dynamic) and op.takes_floats:
+            params = calibrate(tensors[0], params, MEASURED_BY)
+        if len(grids) == op.input_grids:
+            grids.append(on_host(call, params))
+        return Subject(op, tuple(tensors), tuple(grids))
+
+    @property
+    def coded_on(self) -> list[Grid | None]:
+        """Each tensor's grid, or None if it holds floats."""
+        grids = iter(self.grids)
+        return [next(grids) if holds == "codes" else None for holds in self.op.inputs.values()]
+
+    def element(self, at: tuple[int, ...]) -> "Subject":
+        """What one result comes from. It stands twice, as a lone element may take another path."""
+        places = [
+            tuple(min(i, n - 1) for i, n in zip(at[len(at) - t.ndim :], t.shape, strict=True))
+            for t in self.tensors
+        ]
+        owners = [place for place, grid in zip(places, self.coded_on, strict=True) if grid]
+        tensors = (np.repeat(t[place], 2) for t, place in zip(self.tensors, places, strict=True))
+        grids = map(_group_at, self.grids, (*owners, at))
+        return Subject(self.op, tuple(tensors), tuple(grids))
+
+    def zeros(self, dialect: str) -> "Subject":
+        """The same operator on inputs that stand for zero."""
+        tensors = [np.zeros_like(tensor) for tensor in self.tensors]
+        for tensor, grid in zip(tensors, self.coded_on, strict=True):
+            if grid:
+                tensor[...] = (
+                    grid.zero_point if isinstance(grid, Affine) else zero_code(grid, dialect)
+                )
+        return replace(self, tensors=tuple(tensors))
 
     def operation(self, dialect: str) -> Operation:
-        forms = tuple(grid._form for grid in self.grids)
-        return Operation(self.op, dialect, forms, "float32" if self.op == "dequantize" else "")
+        return self.op.operation(dialect, self.grids)
 
     @property
     def operands(self) -> tuple[Any, ...]:
@@ -75,18 +144,16 @@ class Subject:
             self.operation(dialect), list(map(numpy_adapter.spec_of, self.operands))
         ).problem
 
-    def run(self, dialect: str) -> Array:
-        parameters = self.operands[len(self.tensors) :]
-        result: Array = numpy_adapter.execute(self.operation(dialect), self.tensors, parameters)[0]
+    def run(self, dialect: str, real: str = "float32") -> Array:
+        operation = self.op.operation(dialect, self.grids, real)
+        given = self.operands[len(self.tensors) :]
+        result: Array = numpy_adapter.execute(operation, self.tensors, given)[0]
         return result
 
-    def interpret(self, dialect: str) -> Array:
-        """For a few elements this is quicker than compiling."""
-        return reference.run(self.problem(dialect), self.operands)[0][0]
-
-    def run_changed(self, dialect: str, graph: Graph) -> Array:
-        """With another graph over the same operands."""
-        problem = replace(self.problem(dialect), graph=graph)
+    def interpret(self, dialect: str, graph: Graph | None = None) -> Array:
+        """Once, and unchecked: the dialect's graph, or another over the same operands."""
+        problem = self.problem(dialect)
+        problem = replace(problem, graph=Graph((graph or problem.graph).outputs))
         if problem.layout.size <= _INTERPRETED:
             return reference.run(problem, self.operands)[0][0]
         (spec,), program = problem.results, Program(problem)
@@ -95,48 +162,37 @@ class Subject:
         return result
 
     def outcomes(
-        self, dialects: Iterable[str], skipped: dict[str, str]
+        self, names: Iterable[str], skipped: dict[str, str]
     ) -> Iterable[tuple[list[str], Array]]:
         """Each distinct graph's dialects and result. `skipped` gets why any cannot run."""
         by_graph: dict[Graph, list[str]] = {}
         errors: list[Exception] = []
-        for name in dialects:
-            if self.op in ("add", "requantize") and not getattr(REGISTRY[name], self.op):
-                skipped[name] = f"it has no {self.op}"
+        known = dialects()
+        for name in names:
+            if self.op.name not in known[name].operators:
+                skipped[name] = f"it has no {self.op.name}"
                 continue
             try:
                 by_graph.setdefault(self.problem(name).graph, []).append(name)
             except (TypeError, ValueError) as error:
-                skipped[name], errors = str(error), [*errors, error]
+                skipped[name] = str(error).replace(f"the dialect {name!r}", "that dialect")
+                errors.append(error)
         ran = False
-        for names in by_graph.values():
+        for alike in by_graph.values():
             try:
-                result = self.run(names[0])
+                result = self.run(alike[0])
             except ValueError as error:
-                skipped |= dict.fromkeys(names, str(error))
+                skipped |= dict.fromkeys(alike, str(error))
                 errors.append(error)
                 continue
             ran = True
-            yield names, result
+            yield alike, result
         if not ran:
-            raise errors[0] if errors else ValueError(f"None of these dialects has {self.op}.")
+            raise errors[0] if errors else ValueError(f"None of these dialects has {self.op.name}.")
 
 
-def operator_name(call: str, op: Any) -> str:
-    name = op.replace("-", "_") if isinstance(op, str) else ""
-    if name not in OPERATORS:
-        raise ValueError(f"{call}: op must be one of {', '.join(OPERATORS)}, not {op!r}.")
-    return name
-
-
-def dialect_names(call: str, dialects: Sequence[str] | None) -> list[str]:
-    names = (
-        list(REGISTRY)
-        if dialects is None
-        else [dialects]
-        if isinstance(dialects, str)
-        else list(dialects)
-    )
+def dialect_names(call: str, given: Sequence[str] | None) -> list[str]:
+    names = [given] if isinstance(given, str) else list(REGISTRY if given is None else given)
     if not names:
         raise ValueError(f"{call}: dialects is empty.")
     return list(dict.fromkeys(find(name).name for name in names))
@@ -156,9 +212,9 @@ def as_numpy(array: Any, name: str, holds: str = "numbers") -> Array:
     return numpy_adapter.as_array(array, name, holds)
 
 
-def codes_of(values: Any, grid: Grid, name: str) -> Array:
-    """Whole numbers of any type, as the grid's codes."""
-    array, codes = as_numpy(values, name), grid.dtype
+def codes_of(values: Any, codes: Int, name: str) -> Array:
+    """Whole numbers of any type, in the type of the codes."""
+    array = as_numpy(values, name, "codes")
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must hold integers, not {array.dtype}.")
     wrong = (array < codes.min) | (array > codes.max)
@@ -194,7 +250,26 @@ def one_group(grid: Grid, index: int = 0) -> Grid:
     if grid.axis is None:
         return grid
     first, second = (o.flat[index] if np.ndim(o) else o for o in grid._operands)
-    return rebuilt(grid, first, second, 0)
+    return rebuilt(grid, first, second, 0, grid.block_size)
+
+
+def _group_at(grid: Grid, at: tuple[int, ...]) -> Grid:
+    if grid.axis is None:
+        return grid
+    if grid.block_size is None:
+        return one_group(grid, at[grid.axis])
+    block = list(at)
+    block[grid.axis] //= grid.block_size
+    shape = np.broadcast_shapes(*map(np.shape, grid._operands))
+    return one_group(grid, int(np.ravel_multi_index(block, shape)) if shape else 0)
+
+
+def zero_code(grid: Grid, dialect: str) -> int:
+    return int(Subject(QUANTIZE, (np.zeros(1, F32),), (grid,)).interpret(dialect)[0])
+
+
+def parameters(grid: Grid) -> dict[str, Any]:
+    return dict(zip(PARAMETER_NAMES[grid._kind], grid._operands, strict=True))
 
 
 def differs(a: Array, b: Array) -> NDArray[np.bool_]:

@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from samebits.analysis.probes import code_probes, float_probes
+from samebits.analysis.probes import probes, spread
 from samebits.analysis.report import Report, Table, plain
 from samebits.analysis.subject import (
-    OPERAND_GRIDS,
     Array,
     Grid,
     Subject,
@@ -19,18 +18,28 @@ from samebits.analysis.subject import (
     differs,
     on_host,
     one_group,
-    operator_name,
+    signature_of,
 )
 from samebits.dialects.registry import find
 from samebits.files.vector_formats import write_vectors
+from samebits.formula.types import float_type
 
 _SEPARATORS = 32  # for each other formula
-_PAIRS = 512
+# Of each kind of probe, unless there are so few in all that every one is kept.
+_MOST = {
+    "tie": 512,
+    "threshold": 512,
+    "neighbour": 1024,
+    "codes": 256,
+    "saturation": 32,
+    "special": 32,
+}
+_FEW = 256
 
 
 @dataclass(frozen=True, repr=False)
 class Vectors(Report):
-    """Unpacks as `(inputs, expected)`. For add, `inputs` is a pair of arrays."""
+    """Unpacks as `(inputs, expected)`. With several operands, `inputs` is a tuple of arrays."""
 
     dialect: str
     op: str
@@ -50,13 +59,13 @@ class Vectors(Report):
     def __iter__(self) -> Iterator[Any]:
         return iter((self.inputs, self.expected))
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: str | Path, overwrite: bool = False) -> None:
         """By the suffix: .npz, .csv, .h for C, or .mem or .hex for `$readmemh`."""
         about = [
             f"{self.op} in the dialect {self.dialect}",
             *(" ".join(repr(g).split()) for g in self.grids),
         ]
-        write_vectors(Path(path), self.columns, self.kinds, about)
+        write_vectors(Path(path), self.columns, self.kinds, about, overwrite=overwrite)
 
     def parts(self) -> list[str | Table]:
         counts = Counter(self.kinds.ravel().tolist())
@@ -71,31 +80,41 @@ class Vectors(Report):
 def vectors(
     params: Any, dialect: str, op: str = "quantize", inputs: Sequence[Any] | None = None
 ) -> Vectors:
-    """`inputs` has the grids of the operands of add or requantize, which are `params` by default.
+    """`inputs` has a grid for each operand that holds codes, or a type for one that holds floats.
 
-    Per channel, each channel has its own vectors, along the axis of `params`.
+    They are `params` and float32 by default. Per channel, each channel has its own vectors.
     """
-    op, grid = operator_name("vectors", op), on_host("vectors", params)
-    count = OPERAND_GRIDS.get(op, 0)
-    if inputs is not None and len(inputs) != count:
-        raise ValueError(f"vectors: inputs must have {count} grids for {op}, not {len(inputs)}.")
-    grids = (*(on_host("vectors", own) for own in inputs or [grid] * count), grid)
-    if any(own.block_size for own in grids):
+    signature, grid = signature_of("vectors", op), on_host("vectors", params)
+    holds = list(signature.inputs.values())
+    inputs = inputs or [grid if kind == "codes" else "float32" for kind in holds]
+    if not isinstance(inputs, list | tuple) or len(inputs) != len(holds):
         raise ValueError(
-            "vectors: params must be per tensor or per channel. A block is as a channel."
+            f"vectors: inputs must list {len(holds)} for {signature.name}, not {inputs!r}."
         )
-    channels = max(np.size(operand) for own in grids for operand in own._operands)
+    operands = [
+        (np.zeros(1, float_type(own)) if kind == "floats" else (np.zeros(0, int), own))
+        for own, kind in zip(inputs, holds, strict=True)
+    ]
+    blank = Subject.of("vectors", operands if len(holds) > 1 else operands[0], grid, op)
+    grids = blank.grids
+    channels = {np.size(operand) for own in grids for operand in own._operands} - {1} or {1}
+    axes = {own.axis for own in grids if own.axis is not None}
+    if any(own.block_size for own in grids) or len(channels) > 1 or len(axes) > 1:
+        raise ValueError(
+            "vectors: the grids must be per tensor, or have one axis and one number of channels. "
+            "A block is as a channel."
+        )
     rows = [
-        _one_channel(op, tuple(one_group(own, c) for own in grids), find(dialect).name)
-        for c in range(channels)
+        _one_channel(
+            replace(blank, grids=tuple(one_group(g, c) for g in grids)), find(dialect).name
+        )
+        for c in range(*channels)
     ]
     *arrays, kinds = (
-        rows[0]
-        if grid.axis is None
-        else (_along(grid.axis, column) for column in zip(*rows, strict=True))
+        [_along(min(axes), column) for column in zip(*rows, strict=True)] if axes else rows[0]
     )
-    names = (*Subject(op, (), grids).operation(dialect).tensors, "expected")
-    return Vectors(dialect, op, grids, dict(zip(names, arrays, strict=True)), kinds)
+    columns = dict(zip((*signature.inputs, "expected"), arrays, strict=True))
+    return Vectors(dialect, signature.name, grids, columns, kinds)
 
 
 def _along(axis: int, rows: Sequence[Array]) -> Array:
@@ -105,28 +124,14 @@ def _along(axis: int, rows: Sequence[Array]) -> Array:
     return np.ascontiguousarray(np.moveaxis(stacked.reshape(*stacked.shape, *[1] * extra), 0, axis))
 
 
-def _one_channel(op: str, grids: tuple[Grid, ...], dialect: str) -> list[Array]:
+def _one_channel(blank: Subject, dialect: str) -> list[Array]:
     others = dialect_names("vectors", None)
-    if op in ("quantize", "fake_quantize"):
-        probes = float_probes(grids[0], dialect, others)
-        tensors: tuple[Array, ...] = (np.concatenate(list(probes.values())),)
-        kinds = np.repeat(list(probes), [len(values) for values in probes.values()])
-        kept = kinds != "rival threshold"
-    else:
-        tensors = code_probes(grids[: 2 if op == "add" else 1])
-        kinds = np.full(len(tensors[0]), "codes", "U15")
-        kept = np.zeros(len(kinds), bool)
-        kept[np.random.default_rng(0).permutation(len(kinds))[:_PAIRS]] = kept[[0, -1]] = True
-
-    subject = Subject(op, tensors, grids)
-    expected = subject.run(dialect)
+    subject, kinds = probes(blank, dialect, others)
+    expected, kept = subject.run(dialect), np.full(len(kinds), len(kinds) <= _FEW)
+    for kind, most in _MOST.items():
+        kept[spread(kinds == kind, most)] = True
     for _, result in subject.outcomes(others, {}):
-        where = np.flatnonzero(differs(result, expected))
-        chosen = where[:: max(len(where) // _SEPARATORS, 1)]
+        chosen = spread(differs(result, expected), _SEPARATORS)
         kinds[chosen[~kept[chosen]]] = "separating"
         kept[chosen] = True
-    bits = np.stack([tensor.view(f"u{tensor.itemsize}") for tensor in tensors], axis=1)
-    first_of_each = np.sort(
-        np.flatnonzero(kept)[np.unique(bits[kept], axis=0, return_index=True)[1]]
-    )
-    return [array[first_of_each] for array in (*tensors, expected, kinds)]
+    return [array[kept] for array in (*subject.tensors, expected, kinds)]

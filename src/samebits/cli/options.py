@@ -4,14 +4,23 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from typer import Option
 
-from samebits.analysis.subject import OPERAND_GRIDS
+from samebits.analysis.compare import Example
+from samebits.analysis.report import listed, number
+from samebits.analysis.subject import COMPARABLE, Grid, Signature, parameters
 from samebits.files.reading import OPENERS, read_array, split_selector
-from samebits.formula import Int
+from samebits.formula import F32, F64, Int
+from samebits.formula.types import Type, float_type
 from samebits.params import Affine, Range
 
-_GRID, _OPERANDS = "The grid", "The operands' grids, for add and requantize"
+_GRID, _OPERANDS = "The grid", "The inputs"
+
+
+def choice_of(operators: Sequence[Signature]) -> str:
+    return listed([op.name.replace("_", "-") for op in operators], "or") + "."
+
 
 Dialect = Annotated[str, Option(help="A name from `samebits dialects`.")]
 Dialects = Annotated[
@@ -27,7 +36,7 @@ BlockSize = Annotated[
 Symmetric = Annotated[bool, Option("--symmetric", help="Centre the grid on zero.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Op = Annotated[str, Option(help="quantize, fake-quantize, dequantize, requantize or add.")]
+Op = Annotated[str, Option(help=choice_of(COMPARABLE))]
 
 Scale = Annotated[
     str | None,
@@ -41,20 +50,27 @@ Min = Annotated[
     str | None, Option("--min", help="With --max, instead of --scale.", rich_help_panel=_GRID)
 ]
 Max = Annotated[str | None, Option("--max", help="With --min.", rich_help_panel=_GRID)]
+ScaleDtype = Annotated[
+    str,
+    Option(help="The type of a number that is given as a scale or an end.", rich_help_panel=_GRID),
+]
 InputScales = Annotated[
     list[str] | None,
-    Option("--input-scale", help="Once for each operand.", rich_help_panel=_OPERANDS),
+    Option("--input-scale", help="Once for each input of codes.", rich_help_panel=_OPERANDS),
 ]
 InputZeroPoints = Annotated[
     list[str] | None,
     Option(
         "--input-zero-point",
-        help="Once for each operand. The default is 0.",
+        help="Once for each input of codes. The default is 0.",
         rich_help_panel=_OPERANDS,
     ),
 ]
 InputDtype = Annotated[
-    str | None, Option(help="The default is --dtype.", rich_help_panel=_OPERANDS)
+    str | None,
+    Option(
+        help="The default is --dtype for codes, and float32 for floats.", rich_help_panel=_OPERANDS
+    ),
 ]
 
 
@@ -66,14 +82,22 @@ def parse_number(text: str, name: str) -> float:
             return float(numerator) / float(denominator)
         if "x" in text.lower():
             return float.fromhex(text)
-        return int(text) if text.lstrip("+-").isdigit() and text != "-0" else float(text)
+        is_code = text.lstrip("+-").isdigit() and text != "-0" and abs(float(text)) <= 2**64
+        return int(text) if is_code else float(text)
     except (ValueError, ZeroDivisionError, OverflowError):
         raise ValueError(f"{name} must be a number such as 0.1 or 2/255, not {text!r}.") from None
 
 
-def _parameter(text: str, name: str, codes: Int | None = None) -> Any:
-    is_file = split_selector(text)[0].suffix.lower() in OPENERS
-    return np.asarray(read_array(text, codes)) if is_file else parse_number(text, name)
+def as_floats(values: Any, type: Type) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        return np.asarray(values).astype(type)
+
+
+def _parameter(text: str, name: str, like: Int | Type) -> Any:
+    if split_selector(text)[0].suffix.lower() in OPENERS:
+        return np.asarray(read_array(text, like if isinstance(like, Int) else None))
+    value = parse_number(text, name)
+    return value if isinstance(like, Int) or like == F64 else as_floats(value, like)
 
 
 def grid(
@@ -82,29 +106,65 @@ def grid(
     low: str | None,
     high: str | None,
     dtype: str,
-    axis: int | None = None,
-) -> Affine | Range:
+    scale_dtype: str,
+    *grouping: int | None,
+) -> Grid:
+    real, codes = float_type(scale_dtype), Int.of(dtype)
     if scale is not None and low is None and high is None:
-        values = _parameter(scale, "--scale"), _parameter(zero_point, "--zero-point", Int.of(dtype))
-        return Affine(*values, dtype, axis)
+        values = _parameter(scale, "--scale", real), _parameter(zero_point, "--zero-point", codes)
+        return Affine(*values, codes, *grouping)
     if scale is None and low is not None and high is not None and zero_point == "0":
-        return Range(_parameter(low, "--min"), _parameter(high, "--max"), dtype, axis)
+        return Range(
+            _parameter(low, "--min", real), _parameter(high, "--max", real), codes, *grouping
+        )
     raise ValueError("give the grid either as --scale with --zero-point, or as --min and --max.")
 
 
-def operand_grids(
-    op: str,
-    result: Affine | Range,
+def input_forms(
+    op: Signature,
+    result: Grid,
     scales: Sequence[str] | None,
     zero_points: Sequence[str] | None,
-    dtype: str,
-) -> list[Affine | Range]:
-    """The grid of each input that holds codes."""
-    count = OPERAND_GRIDS.get(op, 0)
+    dtype: str | None,
+    scale_dtype: str,
+) -> list[Grid | Type]:
+    """For each input, its grid if it holds codes, or else its float type."""
+    count = op.input_grids
     zero_points = zero_points or ["0"] * count
     if len(scales or ()) != count or len(zero_points) != count:
         raise ValueError(
-            f"{op} takes --input-scale {count} times, and --input-zero-point as often or never."
+            f"{op.name} takes --input-scale {count} times, and --input-zero-point as often or "
+            "never."
         )
-    own = [grid(s, z, None, None, dtype) for s, z in zip(scales or (), zero_points, strict=True)]
-    return [result] if op == "dequantize" else own
+    grids = (
+        grid(scale, zero_point, None, None, dtype or str(result.dtype), scale_dtype)
+        for scale, zero_point in zip(scales or (), zero_points, strict=True)
+    )
+    return [
+        float_type(dtype or F32) if holds == "floats" else next(grids, result)
+        for holds in op.inputs.values()
+    ]
+
+
+def explain_arguments(op: str, example: Example, dialects: Sequence[str]) -> list[str]:
+    """What `explain` takes for an example of floats. Defaults are left out."""
+    (value,), own = example.inputs, example.params
+    given = parameters(own)
+    scale_type = np.result_type(next(iter(given.values())))
+    options = {name.replace("_", "-"): number(parameter) for name, parameter in given.items()}
+    for name, text, default in (
+        ("dtype", str(own.dtype), "int8"),
+        ("op", op.replace("_", "-"), "quantize"),
+        ("input-dtype", value.dtype.name, "float32"),
+        ("scale-dtype", scale_type.name, "float64"),
+    ):
+        if text != default:
+            options[name] = text
+    options |= {"block-size": str(own.block_size)} if own.block_size else {}
+    pairs = [*options.items(), *(("dialect", name) for name in dialects)]
+    words = [word for name, text in pairs for word in (f"--{name}", text)]
+    return [
+        number(value),
+        *words,
+        *["--per-channel"] * (own.axis is not None and not own.block_size),
+    ]

@@ -1,5 +1,6 @@
 """The commands that report."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,18 +9,21 @@ import typer
 import samebits as sb
 from samebits.analysis.assembly import assembly
 from samebits.analysis.catalogue import Catalogue
-from samebits.analysis.file_comparison import compare_file, compare_sample
+from samebits.analysis.file_comparison import ON_FLOATS, compare_file, compare_sample
 from samebits.analysis.plot import check_plot_path, plot
-from samebits.analysis.subject import operator_name
+from samebits.analysis.report import listed, printable
+from samebits.analysis.subject import SIGNATURES, Grid, Signature, signature_of
 from samebits.cli import options
 from samebits.cli.output import progress_bar, show
 from samebits.files.atomic import check_apart
 from samebits.files.reading import open_file, read_array, split_selector
+from samebits.formula.types import Type
 
 _ARRAYS = "A .npy, .npz, .safetensors or .csv file. FILE:NAME picks an array or a column."
 
 
 def compare(
+    context: typer.Context,
     file: Annotated[
         str | None, typer.Argument(help=f"{_ARRAYS} The default is a built-in sample.")
     ] = None,
@@ -28,28 +32,36 @@ def compare(
     block_size: options.BlockSize = None,
     symmetric: options.Symmetric = False,
     dialects: options.Dialects = None,
-    op: Annotated[str, typer.Option(help="quantize or fake-quantize.")] = "quantize",
+    op: Annotated[str, typer.Option(help=options.choice_of(ON_FLOATS))] = "quantize",
     plot_path: Annotated[
         Path | None, typer.Option("--plot", help="Draw where they differ, as .png, .svg or .pdf.")
     ] = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Show which runtimes disagree, and on what. All work on one grid."""
     dynamic = sb.Dynamic(dtype, axis, block_size, symmetric)
     if plot_path:
-        check_plot_path(plot_path)
+        check_plot_path(plot_path, overwrite=overwrite)
     if file is None:
         comparison = compare_sample(dynamic, dialects, op)
     else:
         with progress_bar("Comparing") as progress:
             comparison = compare_file(file, dynamic, dialects, op, progress)
     if plot_path:
-        plot(comparison, plot_path)
+        plot(comparison, plot_path, overwrite=overwrite)
     show(comparison, as_json)
+    plugins = (f"--plugin={path}" for path in context.find_root().params.get("plugin") or ())
+    command = ["samebits", *plugins, "explain"]
+    for index, (name, *_) in enumerate([] if as_json else comparison.groups[1:]):
+        example, names = comparison.differences[name].examples[0], (comparison.baseline, name)
+        arguments = options.explain_arguments(comparison.op, example, names)
+        # Not part of the report, whose lines are wrapped.
+        typer.echo("\nTo see why:\n" * (not index) + printable(shlex.join(command + arguments)))
 
 
 def explain(
-    values: Annotated[list[str], typer.Argument(help="A number, a code, or for add two codes.")],
+    values: Annotated[list[str], typer.Argument(help="A number or a code for each input.")],
     dialects: options.Dialects = None,
     op: options.Op = "quantize",
     scale: options.Scale = None,
@@ -57,21 +69,28 @@ def explain(
     low: options.Min = None,
     high: options.Max = None,
     dtype: options.Dtype = "int8",
+    scale_dtype: options.ScaleDtype = "float64",
     per_channel: Annotated[
         bool, typer.Option("--per-channel", help="Use the per-channel formulas.")
     ] = False,
+    block_size: Annotated[
+        int | None, typer.Option(help="Use the formulas for blocks of this many elements.")
+    ] = None,
     input_scales: options.InputScales = None,
     input_zero_points: options.InputZeroPoints = None,
     input_dtype: options.InputDtype = None,
     as_json: options.Json = False,
 ) -> None:
     """Follow one value through several dialects, and mark where they part."""
-    op = operator_name("explain", op)
+    own = signature_of("explain", op)
+    axis = 0 if per_channel or block_size else None
+    grid = options.grid(scale, zero_point, low, high, dtype, scale_dtype, axis, block_size)
+    forms = options.input_forms(
+        own, grid, input_scales, input_zero_points, input_dtype, scale_dtype
+    )
+    _check_count(own, values)
     numbers = [options.parse_number(value, "The value") for value in values]
-    grid = options.grid(scale, zero_point, low, high, dtype, 0 if per_channel else None)
-    grids = options.operand_grids(op, grid, input_scales, input_zero_points, input_dtype or dtype)
-    names = dialects or [name for name, info in sb.dialects().items() if op in info.operators]
-    show(sb.explain(_operands(op, numbers, grids), grid, names, op), as_json)
+    show(sb.explain(_operands(numbers, forms, converted=True), grid, dialects or None, op), as_json)
 
 
 def identify(
@@ -82,6 +101,7 @@ def identify(
     low: options.Min = None,
     high: options.Max = None,
     dtype: options.Dtype = "int8",
+    scale_dtype: options.ScaleDtype = "float64",
     axis: options.Axis = None,
     input_scales: options.InputScales = None,
     input_zero_points: options.InputZeroPoints = None,
@@ -89,24 +109,37 @@ def identify(
     as_json: options.Json = False,
 ) -> None:
     """Find the dialects that give the outputs that some device gave."""
-    op, grid = (
-        operator_name("identify", op),
-        options.grid(scale, zero_point, low, high, dtype, axis),
+    own = signature_of("identify", op)
+    grid = options.grid(scale, zero_point, low, high, dtype, scale_dtype, axis)
+    forms = options.input_forms(
+        own, grid, input_scales, input_zero_points, input_dtype, scale_dtype
     )
-    grids = options.operand_grids(op, grid, input_scales, input_zero_points, input_dtype or dtype)
     *sources, observed = files
-    inputs = [read_array(source, grids[0].dtype if grids else None) for source in sources]
-    outputs = read_array(observed, None if op in ("fake_quantize", "dequantize") else grid.dtype)
-    show(sb.identify(_operands(op, inputs, grids), outputs, grid, op), as_json)
+    _check_count(own, sources)
+    inputs = [
+        read_array(source, form.dtype if isinstance(form, Grid) else None)
+        for source, form in zip(sources, forms, strict=True)
+    ]
+    outputs = read_array(observed, sb.Int.of(grid.dtype.storage) if own.gives == "codes" else None)
+    show(sb.identify(_operands(inputs, forms, bool(input_dtype)), outputs, grid, op), as_json)
 
 
-def _operands(op: str, inputs: list[Any], grids: list[Any]) -> Any:
-    if len(inputs) != max(len(grids), 1):
+def _check_count(op: Signature, inputs: list[str]) -> None:
+    if len(inputs) != len(op.inputs):
         raise ValueError(
-            f"{op} takes {'two inputs' if op == 'add' else 'one input'}, not {len(inputs)}."
+            f"{op.name} takes {listed(list(op.inputs))}, but {len(inputs)} were given."
         )
-    operands = list(map(sb.Quantized, inputs, grids)) or inputs
-    return operands if op == "add" else operands[0]
+
+
+def _operands(inputs: list[Any], forms: list[Grid | Type], converted: bool) -> Any:
+    """Floats keep their own type unless they are to be `converted`."""
+    operands = list(inputs)
+    for index, form in enumerate(forms):
+        if isinstance(form, Grid):
+            operands[index] = sb.Quantized(inputs[index], form)
+        elif converted:
+            operands[index] = options.as_floats(inputs[index], form)
+    return operands if len(operands) > 1 else operands[0]
 
 
 def vectors(
@@ -120,21 +153,25 @@ def vectors(
     low: options.Min = None,
     high: options.Max = None,
     dtype: options.Dtype = "int8",
+    scale_dtype: options.ScaleDtype = "float64",
     axis: options.Axis = None,
     input_scales: options.InputScales = None,
     input_zero_points: options.InputZeroPoints = None,
     input_dtype: options.InputDtype = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Write test vectors for an implementation of a dialect."""
-    op, grid = operator_name("vectors", op), options.grid(scale, zero_point, low, high, dtype, axis)
-    grids = options.operand_grids(op, grid, input_scales, input_zero_points, input_dtype or dtype)
-    result = sb.vectors(grid, dialect, op, None if op == "dequantize" else grids)
+    own = signature_of("vectors", op)
+    grid = options.grid(scale, zero_point, low, high, dtype, scale_dtype, axis)
+    forms = options.input_forms(
+        own, grid, input_scales, input_zero_points, input_dtype, scale_dtype
+    )
+    result = sb.vectors(grid, dialect, op, forms)
     if out:
-        check_apart(
-            out, *(split_selector(text)[0] for text in (scale, zero_point, low, high) if text)
-        )
-        result.save(out)
+        given = (scale, zero_point, low, high, *(input_scales or ()), *(input_zero_points or ()))
+        check_apart(out, *(split_selector(text)[0] for text in given if text))
+        result.save(out, overwrite)
     show(result, as_json)
 
 
@@ -167,13 +204,7 @@ def dialects(as_json: options.Json = False) -> None:
 
 
 def inspect(
-    op: Annotated[
-        str,
-        typer.Argument(
-            help="quantize, dequantize, fake-quantize, fake-quantize-grad, calibrate, add or "
-            "requantize."
-        ),
-    ],
+    op: Annotated[str, typer.Argument(help=options.choice_of(SIGNATURES))],
     dialect: options.Dialect,
     target: Annotated[str, typer.Option(help="cpu, or a GPU architecture such as sm_90.")] = "cpu",
     dtype: options.Dtype = "int8",

@@ -11,17 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samebits.files.atomic import replacing
+from samebits.formula import F32, FLOATS
 
 Columns = Mapping[str, NDArray[Any]]
 
 
-def write_vectors(path: Path, columns: Columns, kinds: NDArray[Any], about: Sequence[str]) -> None:
+def write_vectors(
+    path: Path, columns: Columns, kinds: NDArray[Any], about: Sequence[str], *, overwrite: bool
+) -> None:
     suffix = path.suffix.lower()
     if suffix not in (".npz", *_TEXT):
         raise ValueError(f"{path}: the name must end in one of .npz, {', '.join(_TEXT)}.")
-    with replacing(path) as file:
+    with replacing(path, overwrite=overwrite) as file:
         if suffix == ".npz":
-            np.savez(file, **{**columns, "kind": kinds})  # type: ignore[arg-type]
+            # The format has no bfloat16. Every one of them is a float32.
+            held = {
+                n: a.astype(F32) if a.dtype.name == "bfloat16" else a for n, a in columns.items()
+            }
+            np.savez(file, **held, kind=kinds)  # type: ignore[arg-type]
         else:
             flat = {name: array.ravel() for name, array in columns.items()}
             notes = [*about, f"shape {kinds.shape}"]
@@ -37,7 +44,7 @@ def _csv(columns: Columns, kinds: list[str], notes: list[str], stem: str) -> str
     table |= {
         f"{name}_bits": [f"0x{h}" for h in _hex(a)]
         for name, a in columns.items()
-        if a.dtype.kind == "f"
+        if a.dtype in FLOATS
     }
     text = io.StringIO()
     csv.writer(text).writerows([[*table, "kind"], *zip(*table.values(), kinds, strict=True)])
@@ -55,7 +62,7 @@ def _c_header(columns: Columns, kinds: list[str], notes: list[str], stem: str) -
         f"#define {prefix.upper()}_COUNT {len(kinds)}",
     ]
     for name, array in columns.items():
-        if array.dtype.kind == "f":
+        if array.dtype in FLOATS:
             declaration, items = (
                 f"uint{8 * array.itemsize}_t {prefix}_{name}_bits",
                 [f"0x{h}u" for h in _hex(array)],
