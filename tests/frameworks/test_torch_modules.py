@@ -76,6 +76,8 @@ def test_state_dicts_copies_and_convert(kind):
 def test_pt2e():
     theirs, ours = prepared_pt2e("fused"), swap(prepared_pt2e("fused"))
     assert any(isinstance(module, FakeQuantize) for module in ours.modules())
+    # Some releases of torchao convert no model that has PyTorch's modules beside their own.
+    assert not any(isinstance(module, ao.FakeQuantize) for module in ours.modules())
     for model in (theirs, ours):
         train(model, 10)
         model.apply(pt2e.disable_observer)
@@ -303,7 +305,7 @@ def test_a_first_batch_under_inference_mode(kind, compiled):
     assert torch.equal(y, other(x))
 
 
-@pytest.mark.parametrize("kind", ["plain", "fused"])
+@pytest.mark.parametrize("kind", QCONFIGS)
 def test_jit_trace_passes_its_own_check_and_can_be_saved(kind):
     model = swap(prepared(kind), "litert")
     train(model, 2)

@@ -91,7 +91,7 @@ def _prepared_pt2e(kind):
             config, input_activation=activation, output_activation=activation, weight=weight
         )
     model = nn.Sequential(*list(network())[1:3], nn.Flatten(), nn.Linear(288, 10))
-    exported = torch.export.export(model, (IMAGES[:32],)).module()
+    exported = torch.export.export(model, (IMAGES[:32],), strict=True).module()
     return prepare_qat_pt2e(exported, x86.X86InductorQuantizer().set_global(config))
 
 

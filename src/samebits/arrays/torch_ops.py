@@ -31,12 +31,18 @@ def split(operation: Operation, operands: Sequence[Any]) -> tuple[str, list[Tens
             tensors.append(_frozen(tensor) if _is_strict_export() else tensor)
         else:
             (tensors if isinstance(operand, Tensor) else numbers).append(operand)
-        kinds += "t" if isinstance(operand, Tensor | np.ndarray) else "n"
+        kinds += "t" if isinstance(operand, (Tensor, np.ndarray)) else "n"
     return _description(kinds, *operation.flattened()), tensors, numbers
 
 
+@constant_when_traced
+def is_exporting() -> bool:
+    """Asked for real, as in 2.8 `torch.compile` would answer yes for itself."""
+    return torch.compiler.is_exporting()
+
+
 def _is_strict_export() -> bool:
-    return torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting()
+    return torch.compiler.is_dynamo_compiling() and is_exporting()
 
 
 @constant_when_traced

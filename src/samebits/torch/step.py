@@ -11,6 +11,7 @@ from torch.distributed import ProcessGroup
 
 from samebits.arrays import torch_kernels
 from samebits.arrays.torch import execute, execute_eagerly
+from samebits.arrays.torch_ops import is_exporting
 from samebits.formula import Int
 from samebits.operations.observing import FUSED
 from samebits.operations.operation import LEARNABLE, Form, Operation
@@ -74,7 +75,7 @@ class Step(NamedTuple):
         if on_host:
             quantizing, observing = quantizing.item(), observing.item()
         observes, quantizes = not on_host or observing, not on_host or quantizing
-        exporting = traced and torch.compiler.is_exporting()
+        exporting = traced and is_exporting()
         if settings.learnable and not (exporting or (on_host and observing)):
             # Through `data`, as in PyTorch: a module that runs twice must not spoil its first pass.
             scale.data.clamp_(min=state.learned_eps)

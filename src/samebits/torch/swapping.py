@@ -8,6 +8,7 @@ import torch
 
 from samebits.dialects.registry import find
 from samebits.torch.modules import FakeQuantize, LearnableFakeQuantize
+from samebits.torch.quantizers import Learned, Observed, Quantizer
 
 M = TypeVar("M", bound=torch.nn.Module)
 
@@ -44,7 +45,7 @@ def swap(model: M, dialect: str | None = None) -> M:
     if obstacles:
         raise ValueError(f"swap: cannot reproduce these fake-quantizers: {'; '.join(obstacles)}.")
     for module in found.values():
-        if isinstance(module, FakeQuantize | LearnableFakeQuantize):
+        if isinstance(module, Quantizer):
             module._set_up(dialect, *module._chosen)
         else:
             fused = type(module).__name__.startswith("Fused")
@@ -86,7 +87,7 @@ def _is_upstream(module: torch.nn.Module, names: tuple[str, ...]) -> bool:
 
 
 def _obstacle(module: Any) -> str | None:
-    if isinstance(module, FakeQuantize | LearnableFakeQuantize):
+    if isinstance(module, Quantizer):
         return None
     if not _is_upstream(module, _FIXED + _LEARNABLE) or "forward" in vars(module):
         return "has a forward pass of its own"
@@ -101,20 +102,18 @@ def _obstacle(module: Any) -> str | None:
 
 @cache
 def _swapped_class(original: type) -> type:
-    """A class that is ours and the original too, since convert steps look for their own."""
-    ours = LearnableFakeQuantize if original.__name__ in _LEARNABLE else FakeQuantize
+    """A subclass of the original, since convert steps look for their own."""
+    learns = original.__name__ in _LEARNABLE
+    ours, mixin = (LearnableFakeQuantize, Learned) if learns else (FakeQuantize, Observed)
     if issubclass(ours, original):
         return ours
-    members: dict[str, Any] = {
-        "forward": ours.forward,
-        "extra_repr": ours.extra_repr,
-        "_observing_switch": "observer_enabled",
+    members = {
+        "_swapped_to": ours,
+        "_jit_override_qualname": f"__torch__.{original.__module__}.{original.__name__}",
         "__module__": ours.__module__,
         "__reduce_ex__": lambda self, protocol: (_blank, (original,), self.__getstate__()),
     }
-    if ours is FakeQuantize:
-        members["calculate_qparams"] = ours.calculate_qparams
-    return type(ours.__name__, (original, ours), members)
+    return type(ours.__name__, (mixin, original), members)
 
 
 def _blank(original: type) -> Any:
