@@ -18,7 +18,7 @@ import torch  # noqa: E402
 import samebits as sb  # noqa: E402
 from benchmarks.cell import OWN, hold  # noqa: E402
 from benchmarks.suites import SUITES  # noqa: E402
-from samebits.targets.cpu.isa import host  # noqa: E402
+from samebits.compiler.cpu.isa import host  # noqa: E402
 
 PACKAGES = (
     "numpy",

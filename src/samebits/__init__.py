@@ -4,21 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from samebits.arrays.buffers import release_memory
-from samebits.dialects.registry import dialects, register_dialect
-from samebits.fixed_point import quantize_multiplier, rescale
-from samebits.formula import Int
-from samebits.ops import (
+from samebits.compiler.cpu.threads import get_num_threads, set_num_threads
+from samebits.formats import Int
+from samebits.functions import (
     add,
     calibrate,
     dequantize,
     fake_quantize,
     fake_quantize_grad,
+    multiply,
+    pack,
     quantize,
+    quantize_multiplier,
     requantize,
+    rescale,
+    subtract,
+    unpack,
 )
-from samebits.packing import pack, unpack
+from samebits.operators.catalogue import dialects, register_dialect
 from samebits.params import Affine, Dynamic, Quantized, Range
-from samebits.targets.cpu.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from samebits.analysis.audit import audit
@@ -54,6 +58,7 @@ __all__ = [
     "fake_quantize_grad",
     "get_num_threads",
     "identify",
+    "multiply",
     "pack",
     "quantize",
     "quantize_multiplier",
@@ -62,6 +67,7 @@ __all__ = [
     "requantize",
     "rescale",
     "set_num_threads",
+    "subtract",
     "unpack",
     "vectors",
 ]

@@ -1,73 +1,71 @@
 """The grids that users pass: `Affine`, `Range` and `Dynamic`."""
 
-from collections.abc import Hashable
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from samebits import pytrees
-from samebits.arguments import (
-    check_shapes,
-    form_of,
-    least_and_greatest,
-    operand_argument,
-    signature_of,
-)
-from samebits.formula.types import Int
-from samebits.libraries import framework_of
-from samebits.operations.operation import PARAMETER_NAMES, Form
+from samebits.arguments import check_shapes, form_of, least_and_greatest, operand_argument
+from samebits.dialects.grid import AffineGrid, Grid, RangeGrid
+from samebits.formats import Format
+from samebits.libraries import framework_of, torch_is_compiling
+from samebits.operators.request import Form, Given
 
 # The open interval of numbers that are finite and positive once they are rounded to float32.
 _NO_SCALE, _INFINITE_SCALE = 2.0**-150, 2.0**128 - 2.0**103
-_new = tuple.__new__
+_OURS = (float, int, np.ndarray)  # values that were copied, so that one check is enough
+Axes = int | tuple[int, int] | None
 
 
-class Params:
-    """What the three kinds of grid share."""
+class Params(Given):
+    """What all kinds of grid share."""
 
-    __slots__ = ("_form", "_operands", "_static")
-    _kind: ClassVar[str]
-    _form: Form
-    _operands: tuple[Any, ...]
+    __slots__ = ("_static",)
+    _kind: ClassVar[type[Grid]]
 
-    @classmethod
-    def _unchecked(cls, like: Form, *operands: Any) -> Self:
-        """A grid of values that a kernel measured or a framework is tracing."""
-        params = object.__new__(cls)
-        params._operands = operands
-        params._form = _new(
-            Form, (cls._kind, *like[1:6], False, *like[7:9], signature_of(*operands))
+    def _set_up(self, values: tuple[Any, Any], dtype: object, axis: Axes, block_size: Axes) -> Form:
+        first, second = self._values = values
+        are_numbers = type(first) is float and type(second) in (float, int)
+        is_checked = are_numbers or (
+            type(first) in _OURS and type(second) in _OURS and not torch_is_compiling()
         )
-        return params
+        pytrees.register_if_possible()
+        owner = type(self).__name__
+        self._form = form = form_of(owner, self._kind, dtype, axis, block_size, is_checked)
+        if not are_numbers:
+            check_shapes(owner, form, values)
+        return form
 
     @property
-    def dtype(self) -> Int:
+    def dtype(self) -> Format:
         return self._form.codes
 
     @property
-    def axis(self) -> int | None:
-        return self._form.axis
+    def axis(self) -> Any:
+        return self._form.grouping.axis
 
     @property
-    def block_size(self) -> int | None:
-        return self._form.block_size
+    def block_size(self) -> Any:
+        return self._form.grouping.block_size
 
     def _value(self, index: int) -> Any:
-        operand = self._operands[index]
+        operand = self._values[index]
         if not isinstance(operand, np.ndarray):
             return operand
         view = operand.view()
         view.flags.writeable = False
         return view[()]
 
-    def _identity(self) -> Hashable:
+    def _identity(self) -> tuple[object, ...]:
         values = (
             id(value)
             if framework_of(type(value))
             else (np.shape(value), np.result_type(value), np.asarray(value).tobytes())
-            for value in self._operands
+            for value in self._values
         )
-        return self._form._replace(signature=()), *values
+        return self._form[:4], *values
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Params) and self._identity() == other._identity()
@@ -76,11 +74,10 @@ class Params:
         return hash(self._identity())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._unchecked, (self._form, *self._operands)
+        return grid_of, (self._form, self._values)
 
     def __repr__(self) -> str:
-        names = PARAMETER_NAMES[self._kind]
-        shown = {name: self._value(index) for index, name in enumerate(names)}
+        shown = {own.name: self._value(index) for index, own in enumerate(self._kind.parameters)}
         shown["dtype"] = str(self.dtype) if "int" in str(self.dtype)[:4] else self.dtype
         shown |= {key: getattr(self, key) for key in ("axis", "block_size")}
         shown["symmetric"] = self._form.symmetric or None
@@ -92,40 +89,36 @@ class Affine(Params):
     """A grid given by its step and its zero: code q stands for (q - zero_point) * scale.
 
     With `axis`, there is one scale for each index of that axis. With `block_size` too, there is
-    one for each run of that many elements along it. A single number serves for all.
+    one for each run of that many elements along it; pairs make blocks over two axes. A single
+    number serves for all.
     """
 
     __slots__ = ()
-    _kind = "affine"
+    _kind = AffineGrid
 
     def __init__(
         self,
         scale: Any,
         zero_point: Any = 0,
-        dtype: Any = "int8",
-        axis: int | None = None,
-        block_size: int | None = None,
+        dtype: object = "int8",
+        axis: Axes = None,
+        block_size: Axes = None,
     ) -> None:
         if type(scale) is not float:
             scale = operand_argument(scale, "Affine: scale", real=True)
         if type(zero_point) is not int or abs(zero_point) >= 2**63:
             zero_point = operand_argument(zero_point, "Affine: zero_point", real=False)
-        self._operands = (scale, zero_point)
-        pytrees.register_if_possible()
-        self._form = form = form_of(
-            "affine", dtype, axis, block_size, False, signature_of(scale, zero_point)
-        )
+        form = self._set_up((scale, zero_point), dtype, axis, block_size)
         for value in least_and_greatest(scale):
             if not _NO_SCALE < value < _INFINITE_SCALE:
                 self._form = _with_signs(form, scale, value)
+        codes = form.codes
         for value in least_and_greatest(zero_point):
-            if not form.lowest <= value <= form.highest:
+            if not codes.min <= value <= codes.max:
                 raise ValueError(
-                    f"Affine: zero_point must be from {form.lowest} to {form.highest} "
-                    f"for the dtype {form.codes}, not {value}."
+                    f"Affine: zero_point must be from {codes.min} to {codes.max} "
+                    f"for the dtype {codes}, not {value}."
                 )
-        if type(scale) is not float or type(zero_point) is not int:
-            check_shapes(form, scale, zero_point)
 
     @property
     def scale(self) -> Any:
@@ -151,23 +144,19 @@ class Range(Params):
     """A grid given by its ends, as TensorFlow and MXNet take it."""
 
     __slots__ = ()
-    _kind = "range"
+    _kind = RangeGrid
 
     def __init__(
         self,
         min: Any,
         max: Any,
-        dtype: Any = "int8",
-        axis: int | None = None,
-        block_size: int | None = None,
+        dtype: object = "int8",
+        axis: Axes = None,
+        block_size: Axes = None,
     ) -> None:
         low = min if type(min) is float else operand_argument(min, "Range: min", real=True)
         high = max if type(max) is float else operand_argument(max, "Range: max", real=True)
-        self._operands = (low, high)
-        pytrees.register_if_possible()
-        self._form = form = form_of(
-            "range", dtype, axis, block_size, False, signature_of(low, high)
-        )
+        form = self._set_up((low, high), dtype, axis, block_size)
         for name, value in (("min", low), ("max", high)):
             for end in least_and_greatest(value):
                 if not -np.inf < end < np.inf:
@@ -176,8 +165,7 @@ class Range(Params):
             if low > high:
                 raise ValueError(f"Range: min ({low}) is above max ({high}).")
             return
-        check_shapes(form, low, high)
-        if form.signature is not None and np.count_nonzero(above := np.greater(low, high)):
+        if form.is_checked and np.count_nonzero(above := np.greater(low, high)):
             at = f" at index {np.argwhere(above)[0].tolist()}" if np.ndim(above) else ""
             raise ValueError(f"Range: min is above max{at}.")
 
@@ -194,25 +182,22 @@ class Dynamic(Params):
     """A grid that is measured from the input, by the dialect's own rule."""
 
     __slots__ = ()
-    _kind = "dynamic"
+    _kind = Grid
 
     def __init__(
         self,
-        dtype: Any = "int8",
-        axis: int | None = None,
-        block_size: int | None = None,
+        dtype: object = "int8",
+        axis: Axes = None,
+        block_size: Axes = None,
         symmetric: bool = False,
     ) -> None:
-        self._operands = ()
+        self._values = ()
         pytrees.register_if_possible()
-        self._form = form_of("dynamic", dtype, axis, block_size, symmetric, ())
+        self._form = form_of("Dynamic", Grid, dtype, axis, block_size, True, symmetric)
 
     @property
     def symmetric(self) -> bool:
         return self._form.symmetric
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Dynamic, (self.dtype, self.axis, self.block_size, self.symmetric)
 
 
 class Quantized(NamedTuple):
@@ -222,5 +207,26 @@ class Quantized(NamedTuple):
     params: Affine | Range
 
 
-pytrees.waiting += (Affine, Range, Dynamic)
+_BY_KIND: dict[type[Grid], type[Params]] = {own._kind: own for own in Params.__subclasses__()}
+
+
+def grid_of(form: Form, values: tuple[Any, ...]) -> Any:
+    """Without checking the values."""
+    params = object.__new__(_BY_KIND[form.kind])
+    params._form, params._values = form, values
+    return params
+
+
+def measured_grid(dynamic: Params, kind: type[Grid], values: list[Any]) -> Any:
+    is_ours = type(values[0]) is np.ndarray
+    form = (_remembered_form if is_ours else _measured_form)(dynamic._form, kind, is_ours)
+    return grid_of(form, tuple(values))
+
+
+def _measured_form(dynamic: Form, kind: type[Grid], is_checked: bool) -> Form:
+    return Form(kind, dynamic.dtype, dynamic.grouping, is_checked=is_checked)
+
+
+_remembered_form: Callable[..., Form] = lru_cache(maxsize=1024)(_measured_form)
+pytrees.waiting += _BY_KIND.values()
 pytrees.register_if_possible()

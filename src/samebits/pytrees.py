@@ -36,7 +36,7 @@ def register_if_possible() -> None:
         tree_util.register_pytree_node(kind, _flatten, partial(_unflatten, kind))  # type: ignore[union-attr]
         if not waiting and hasattr(sys.modules["jax"], "ffi"):
             # A compiled function may be loaded and run before any of ours is called.
-            import_module("samebits.arrays.xla_ffi")
+            import_module("samebits.arrays.xla.handlers")
 
 
 def _is_static(operand: Any, params: Any) -> bool:
@@ -47,11 +47,11 @@ def _is_static(operand: Any, params: Any) -> bool:
 
 
 def _flatten(params: Any) -> tuple[list[Any], Any]:
-    fixed = getattr(params, "_static", None) or [_is_static(o, params) for o in params._operands]
-    pairs = list(zip(params._operands, fixed, strict=True))
+    fixed = getattr(params, "_static", None) or [_is_static(o, params) for o in params._values]
+    pairs = list(zip(params._values, fixed, strict=True))
     statics = tuple(_Static(operand) if static else None for operand, static in pairs)
     leaves = [operand for operand, static in pairs if not static]
-    return leaves, (params._form._replace(signature=None), statics)
+    return leaves, (params._form._replace(is_checked=False), statics)
 
 
 def _unflatten(kind: Any, structure: Any, leaves: Any) -> Any:
@@ -60,5 +60,5 @@ def _unflatten(kind: Any, structure: Any, leaves: Any) -> Any:
     rest = iter(leaves)
     params = object.__new__(kind)
     params._form, params._static = form, [static is not None for static in statics]
-    params._operands = tuple(next(rest) if static is None else static.value for static in statics)
+    params._values = tuple(next(rest) if static is None else static.value for static in statics)
     return params

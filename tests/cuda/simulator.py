@@ -12,17 +12,18 @@ import threading
 from contextlib import contextmanager
 from unittest import mock
 
-import llvmlite.binding as llvm
 import numpy as np
 from cuda.bindings import driver as real
 from greenlet import getcurrent, greenlet
+from llvmlite import binding
 
-from samebits.arrays.device import device_call, travels_by_value, value_bits, value_spec
+from samebits.arrays import cache as calls
+from samebits.arrays.device import DeviceCall, travels_by_value, value_bits, value_spec
 from samebits.arrays.numpy import spec_of
-from samebits.targets import compiler
-from samebits.targets.cpu.jit import jit
-from samebits.targets.cuda import driver, kernel
-from samebits.targets.cuda.team import WARP
+from samebits.compiler import llvm
+from samebits.compiler.cpu.jit import jit
+from samebits.compiler.cuda import driver, map_kernel
+from samebits.compiler.cuda.team import WARP
 from tests.support.interpreter import running_on
 
 OK, Status = real.CUresult.CUDA_SUCCESS, real.CUresult
@@ -41,8 +42,8 @@ def _barrier(_):
     getcurrent().parent.switch(BARRIER)
 
 
-llvm.add_symbol("simulated_barrier", ctypes.cast(_barrier, ctypes.c_void_p).value)
-llvm.add_symbol("simulated_shuffle", ctypes.cast(_shuffle, ctypes.c_void_p).value)
+binding.add_symbol("simulated_barrier", ctypes.cast(_barrier, ctypes.c_void_p).value)
+binding.add_symbol("simulated_shuffle", ctypes.cast(_shuffle, ctypes.c_void_p).value)
 _real_ptx = driver.ptx
 
 
@@ -66,7 +67,7 @@ def _for_host(source, name):
         )
 
     source = re.sub(r'ptx_kernel|byval\(.*?\)|"nvvm\S+', "", source).replace(
-        f"@{kernel.NAME}(", f"@{name}("
+        f"@{map_kernel.NAME}(", f"@{name}("
     )
     for index, special in enumerate(("ctaid", "tid", "ntid")):
         source = source.replace(
@@ -85,8 +86,8 @@ def _for_host(source, name):
 
 def _entry(spec):
     if spec not in _entries:
-        name, source = f"simulated{next(_names)}", kernel.kernel_ir(spec)
-        with compiler.LOCK:
+        name, source = f"simulated{next(_names)}", map_kernel.kernel_ir(spec)
+        with llvm.LOCK:
             address = jit().load(_for_host(source, name), name)
         _entries[spec] = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(address), "shfl" in source
     return _entries[spec]
@@ -238,16 +239,22 @@ def aligned_empty(spec):
     return np.ndarray(spec.shape, spec.type, memory, -memory.ctypes.data % 256, spec.strides)
 
 
-def prepared(operation, tensors, parameters, out=None):
+def _split(request, operands):
+    count = len(request.operator.tensors)
+    return operands[:count], operands[count:]
+
+
+def prepared(request, operands, out=None):
+    tensors, parameters = _split(request, operands)
     specs = [
         *map(spec_of, tensors),
         *((value_spec if travels_by_value(p) else spec_of)(p) for p in parameters),
     ]
-    return device_call(operation, tuple(specs), None if out is None else spec_of(out))
+    return calls.prepared(DeviceCall, request, tuple(specs), None if out is None else spec_of(out))
 
 
-def _execute(operation, tensors, parameters, out=None):
-    call = prepared(operation, tensors, parameters, out)
+def _execute(request, operands, out=None):
+    call, (tensors, parameters) = prepared(request, operands, out), _split(request, operands)
     results = [
         aligned_empty(spec) if out is None or index else out
         for index, spec in enumerate(call.results)

@@ -15,8 +15,13 @@ import torch
 from cuda.bindings import driver as real_driver
 
 import samebits as sb
-from samebits.arrays import jax_primitive, torch_gpu, torch_kernels, xla_abi, xla_ffi
-from samebits.targets.cuda import driver
+from samebits.arrays.jax import primitive
+from samebits.arrays.torch import gpu as torch_gpu
+from samebits.arrays.torch import kernels
+from samebits.arrays.xla import abi, handlers
+from samebits.compiler.cuda import driver
+from samebits.operators.quantizing import QUANTIZE
+from samebits.operators.request import Request
 from samebits.torch import FakeQuantize, LearnableFakeQuantize
 from tests.cuda.simulator import simulated_driver
 from tests.runtimes.pytorch import to_numpy, to_torch
@@ -93,9 +98,9 @@ def test_arrays_on_different_devices_are_refused():
     with pytest.raises(ValueError, match="one device"), torch_on_gpu():
         sb.fake_quantize_grad(np.ones(3), x, grid, "pytorch")
     with pytest.raises(ValueError, match="one device"):
-        torch_kernels.run(sb.ops._operation("quantize", "pytorch", grid), (x, elsewhere, 0))
+        kernels.run(Request(QUANTIZE, "pytorch", (grid._form,)), (x, elsewhere, 0))
     with pytest.raises(ValueError, match="NVIDIA GPUs, not on meta"):
-        torch_kernels.run(sb.ops._operation("quantize", "pytorch", grid), (elsewhere, 0.1, 0))
+        kernels.run(Request(QUANTIZE, "pytorch", (grid._form,)), (elsewhere, 0.1, 0))
 
 
 class CupyArray:
@@ -136,12 +141,12 @@ def test_cupy(gpu):
 def test_jax(gpu):
     """XLA's CPU back end calls the GPU handler, with real call frames."""
     jax.ffi.register_ffi_target(
-        xla_ffi.DEVICE_TARGET, jax.ffi.pycapsule(xla_ffi.device_handler), "cpu"
+        handlers.DEVICE_TARGET, jax.ffi.pycapsule(handlers.device_handler), "cpu"
     )
 
     def traced(function):
         def bind(request, arrays):
-            return jax_primitive.call_on_device(request, *arrays)
+            return primitive.call_on_device(request, *arrays)
 
         with (
             mock.patch("samebits.arrays.jax.apply", bind),
@@ -149,9 +154,7 @@ def test_jax(gpu):
         ):
             return jax.block_until_ready(jax.jit(function)())
 
-    import samebits.arrays.jax  # noqa: F401
-
-    with mock.patch.object(xla_ffi, "where_to_launch", lambda frame: (0, STREAM)):
+    with mock.patch.object(handlers, "where_to_launch", lambda frame: (0, STREAM)):
         for call in CALLS:
             assert_same_as_numpy(call, jax.numpy.asarray, np.asarray, jax.Array, traced)
     assert launched_on(gpu) == {(0, STREAM)}
@@ -168,13 +171,13 @@ def test_the_xla_structures_match_its_header():
 
     header = (Path(jaxlib.__file__).parent / "include/xla/ffi/api/c_api.h").read_text()
     functions = re.findall(r"^  _XLA_FFI_API_STRUCT_FIELD\(XLA_FFI_(\w+)\)", header, re.M)
-    first = xla_abi.Api.create_error.offset
+    first = abi.Api.create_error.offset
     for field, name in (
         ("create_error", "Error_Create"),
         ("get_stream", "Stream_Get"),
         ("get_device", "DeviceOrdinal_Get"),
     ):
-        assert getattr(xla_abi.Api, field).offset == first + functions.index(name) * ctypes.sizeof(
+        assert getattr(abi.Api, field).offset == first + functions.index(name) * ctypes.sizeof(
             ctypes.c_void_p
         )
 
@@ -191,7 +194,7 @@ def test_a_missing_extra_or_driver_is_an_error(run_python):
     run_python(
         """
         import sys, pytest
-        from samebits.targets.cuda import driver
+        from samebits.compiler.cuda import driver
         with pytest.raises(ValueError, match="no NVIDIA driver works"):
             driver.Device(0)
         sys.modules["cuda.bindings"] = None

@@ -9,13 +9,10 @@ import numpy as np
 import pytest
 
 import samebits as sb
-from samebits import ops
-from samebits.operations.differentiation import pass_back, with_mask
-from samebits.operations.operation import Operation
-from samebits.targets.cuda.ptx import ARCHITECTURES, ptx
+from samebits.compiler.cuda.ptx import ARCHITECTURES, ptx
 from tests.cuda.simulator import aligned_empty, prepared
 from tests.support import calls
-from tests.support.interpreter import running_on
+from tests.support.interpreter import running_on, through_a_mask
 
 PTXAS = distribution("nvidia-cuda-nvcc-cu12").locate_file("nvidia/cuda_nvcc/bin/ptxas")
 # Without a rounding suffix, the assembler may fuse a product into a sum.
@@ -113,11 +110,9 @@ def test_every_loop(tmp_path):
         for c in calls.every_operator("pytorch", shape, np.float32, "int8", *rest)
     ]
     x, grid = calls.tensor((8, 64)), sb.Affine(0.1)
-    operation = Operation("fake_quantize", "pytorch", (grid._form,))
     work += [
         (sb.quantize, x[::2, ::3], grid, "pytorch"),
-        (lambda: ops.execute(with_mask(operation), (x,), grid._operands),),
-        (lambda: ops.execute(pass_back(operation), (x, np.zeros(64, np.uint8)), ()),),
+        (through_a_mask, x, x, grid),
         (sb.pack, calls.codes(9, "int4"), 4),
         (sb.unpack, np.zeros(2, np.uint8), "int2", 7),
         (sb.rescale, calls.codes(9, "int32"), 1 << 30, -3, "double"),
@@ -145,7 +140,7 @@ def test_the_machine_code_is_not_contracted(number, tmp_path):
 
 
 def test_the_machine_code_shows_a_contraction(tmp_path):
-    with mock.patch("samebits.targets.cuda.ptx._LAST_UNPAIRED", 100):
+    with mock.patch("samebits.compiler.cuda.ptx._LAST_UNPAIRED", 100):
         modules = [ptx(spec, "sm_100") for spec in kernels_with_products_and_sums()]
     assert contractions(modules, "sm_100", tmp_path / "kernels.cubin")
 

@@ -4,14 +4,11 @@ import numpy as np
 import pytest
 
 import samebits as sb
-from samebits import ops
-from samebits.operations.differentiation import pass_back, with_mask
-from samebits.operations.operation import Operation
 from tests.cuda.simulator import on_simulated_gpu
 from tests.support import calls
 from tests.support.bits import assert_same_results
 from tests.support.guard_pages import guarded_calls
-from tests.support.interpreter import interpreted
+from tests.support.interpreter import interpreted, through_a_mask
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -70,13 +67,7 @@ def test_views(axis):
 )
 def test_masks(shape, axis):
     x, params = calls.tensor(shape), calls.affine(shape, axis=axis)
-    operation = Operation("fake_quantize", "pytorch", (params._form,))
-
-    def both_passes():
-        y, mask = ops.execute(with_mask(operation), (x,), params._operands)
-        return y, mask, ops.execute(pass_back(operation), (x, mask), ())
-
-    check(both_passes)
+    check(through_a_mask, x, x, params)
 
 
 def test_an_infinite_range_gives_a_nan_scale():

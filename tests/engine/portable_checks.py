@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 import samebits as sb
-from samebits.targets.cpu.isa import host
+from samebits.compiler.cpu.isa import host
 from tests.support import calls
 from tests.support.bits import arrays_in, assert_same_results
 from tests.support.guard_pages import guarded_calls

@@ -7,12 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import samebits as sb
-from samebits.arrays.dispatch import execute
-from samebits.operations.differentiation import pass_back, with_mask
-from samebits.operations.operation import Operation
 from tests.support import calls, inputs
 from tests.support.bits import assert_same_bits, assert_same_results
-from tests.support.interpreter import assert_equals_interpreter, interpreted
+from tests.support.interpreter import assert_equals_interpreter, interpreted, through_a_mask
 
 
 def check(dialect, shape, *options):
@@ -134,12 +131,11 @@ def test_any_parameters(scale, zero_point, dialect, values):
 )
 def test_masks(shape, axis, block_size):
     x, params = calls.tensor(shape), calls.affine(shape, "int8", axis, block_size)
-    operation = Operation("fake_quantize", "pytorch", (params._form,))
-    y, mask = execute(with_mask(operation), (x,), params._operands)
+    y, mask, dx = through_a_mask(np.ones_like(x), x, params)
     inside = interpreted(sb.fake_quantize_grad, np.ones_like(x), x, params, "pytorch")[0]
     assert_same_bits(y, interpreted(sb.fake_quantize, x, params, "pytorch"))
     assert_same_bits(mask, np.packbits(inside != 0, bitorder="little"))
-    assert_same_bits(execute(pass_back(operation), (np.ones_like(x), mask), ())[0], inside)
+    assert_same_bits(dx, inside)
 
 
 @pytest.mark.parametrize("dtype", ["int4", "uint4", "int2", "uint2"])

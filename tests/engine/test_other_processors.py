@@ -22,7 +22,7 @@ def test_machine_code_fuses_nothing(triple, names, run_python):
     """In its own process, since LLVM aborts on what it cannot compile."""
     run_python(f"""
         import re, numpy as np, samebits as sb
-        from samebits.targets.cpu import isa, program
+        from samebits.compiler.cpu import isa, program
         from tests.support.interpreter import problem_of
 
         def fused(name, dialect):

@@ -12,7 +12,7 @@ import pytest
 
 import samebits as sb
 from samebits.arrays import buffers
-from samebits.targets.problem import Spec
+from samebits.compiler.problem import Spec
 from tests.support import calls
 from tests.support.bits import assert_same_bits
 

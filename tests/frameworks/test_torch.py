@@ -6,10 +6,12 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import samebits as sb
-from samebits.arrays import torch_ops
+from samebits.arrays.torch import ops
 from samebits.compat import pytorch as ours
 from samebits.compat.tensorflow import quantize_and_dequantize_v2
-from samebits.operations.operation import Operation
+from samebits.operators.operator import OPERATORS
+from samebits.operators.request import Request
+from samebits.operators.training import Training
 from tests.runtimes.pytorch import to_numpy, to_torch
 from tests.support import calls
 from tests.support.bits import assert_same_bits
@@ -285,20 +287,23 @@ def test_exports(name, strict):
 
 
 @pytest.mark.parametrize(
-    ("name", "option"),
+    ("name", "attributes"),
     [
-        ("fake_quantize", ""),
-        ("fake_quantize_with_mask", ""),
-        ("fake_quantize", "learnable"),
-        ("quantize", ""),
+        ("fake_quantize", Training()),
+        ("fake_quantize_with_mask", Training()),
+        ("fake_quantize", Training(learnable=True)),
+        ("quantize", ()),
     ],
 )
-def test_opcheck(name, option):
+def test_opcheck(name, attributes):
+    option = any(attributes)
     params = sb.Affine(SCALE, ZERO_POINT, axis=1) if option else GRID
     x = image(memory_format=torch.channels_last).requires_grad_(name != "quantize")
-    operands = (x, *params._operands, *[1.0] * bool(option))
-    arguments = torch_ops.split(Operation(name, "pytorch", (params._form,), option), operands)
-    assert set(torch.library.opcheck(torch_ops.run, arguments).values()) == {"SUCCESS"}
+    operands = (x, *params._values, *[1.0] * bool(option))
+    arguments = ops.split(
+        Request(OPERATORS[name], "pytorch", (params._form,), attributes), operands
+    )
+    assert set(torch.library.opcheck(ops.run, arguments).values()) == {"SUCCESS"}
 
 
 def test_follows_pytorchs_threads(run_python):

@@ -73,9 +73,9 @@ def dynamic_quantizer(x):
     return lambda x: runner.run(None, {"x": x})
 
 
-def adder(a, b, scales, zero_points):
+def adder(a, b, scales, zero_points, operator="QLinearAdd"):
     names = ["a", "s0", "z0", "b", "s1", "z1", "s2", "z2"]
-    node = helper.make_node("QLinearAdd", names, ["y"], domain="com.microsoft")
+    node = helper.make_node(operator, names, ["y"], domain="com.microsoft")
     constants = {f"s{i}": np.float32(scale) for i, scale in enumerate(scales)}
     constants |= {f"z{i}": a.dtype.type(zero) for i, zero in enumerate(zero_points)}
     runner = session([node], {"a": a, "b": b}, constants, ["y"])

@@ -28,7 +28,8 @@ def group_shape(shape, axis, block_size):
         return ()
     if block_size is None:
         return (shape[axis],)
-    return tuple(-(-n // block_size) if i == axis % len(shape) else n for i, n in enumerate(shape))
+    sizes = dict(zip(np.atleast_1d(axis) % len(shape), np.atleast_1d(block_size), strict=True))
+    return tuple(-(-n // int(sizes.get(i, 1))) for i, n in enumerate(shape))
 
 
 def affine(shape, dtype="int8", axis=None, block_size=None, seed=0):
@@ -68,8 +69,9 @@ def every_operator(dialect, shape, real=np.float32, dtype="int8", axis=None, blo
     operators = sb.dialects()[dialect].operators
     if dialect.startswith("litert") and sb.Int.of(dtype).bits > 16:
         return calls
-    if "add" in operators:
-        calls.append((sb.add, q, sb.Quantized(codes(shape, dtype, 1), other), other, dialect))
+    second = sb.Quantized(codes(shape, dtype, 1), other)
+    for function in (sb.add, sb.subtract, sb.multiply):
+        calls += [(function, q, second, other, dialect)] * (function.__name__ in operators)
     if "requantize" in operators:
         calls.append((sb.requantize, q, other, dialect))
     return calls

@@ -6,6 +6,7 @@ import mmap
 import numpy as np
 
 import samebits as sb
+from samebits.params import grid_of
 from tests.support import calls
 
 PAGE = mmap.PAGESIZE
@@ -40,9 +41,7 @@ def _calls(shape, at_end):
     for axis, block_size in ((None, None), (0, None), (1, None), (1, 8), (0, 2)):
         params = calls.affine(shape, "int4", axis, block_size)
         if axis is not None:
-            params = sb.Affine._unchecked(
-                params._form, *(guarded(o, at_end) for o in params._operands)
-            )
+            params = grid_of(params._form, tuple(guarded(o, at_end) for o in params._values))
         yield into(sb.quantize, q), x, params, "pytorch"
         yield into(sb.dequantize, half), (q, params), "pytorch", "float16"
         yield into(sb.fake_quantize, half), half, sb.Dynamic("int4", axis, block_size), "pytorch"

@@ -1,28 +1,34 @@
 """Runs the public functions on the NumPy interpreter instead of compiled code."""
 
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from unittest import mock
 
-import numpy as np
-
-from samebits import fixed_point, ops, packing
-from samebits.arrays.numpy import spec_of
-from samebits.operations.binding import bind
-from samebits.targets import reference
+from samebits.arrays import dispatch, repeating
+from samebits.arrays.numpy import host_operand, spec_of
+from samebits.compiler import reference
+from samebits.operators.binding import bind
+from samebits.operators.request import Request
+from samebits.operators.training import FAKE_QUANTIZE, Training
 from tests.support.bits import assert_same_results
 
 
 @contextmanager
 def running_on(execute):
-    with ExitStack() as stack:
-        for module in (ops, packing, fixed_point):
-            stack.enter_context(mock.patch.object(module, "execute", execute))
+    """`execute(request, operands, out)` takes the place of every adapter."""
+    with (
+        mock.patch.object(dispatch, "execute", execute),
+        mock.patch.object(repeating, "repeat", lambda *_: None),
+    ):
         yield
 
 
-def _interpret(operation, tensors, parameters, out=None):
-    operands = [*map(np.asarray, tensors), *parameters]
-    binding = bind(operation, [spec_of(operand) for operand in operands])
+def bound(request, operands):
+    operands = [host_operand(request, *item) for item in enumerate(operands)]
+    return bind(request, list(map(spec_of, operands))), operands
+
+
+def _interpret(request, operands, out=None):
+    binding, operands = bound(request, operands)
     results, held = reference.run(binding.problem, operands)
     if not all(held):
         binding.fail(1 << held.index(False))
@@ -42,11 +48,18 @@ def problem_of(function, *args):
     """What a public function would compile."""
     problems = []
 
-    def note(operation, tensors, parameters, out=None):
-        specs = [spec_of(operand) for operand in (*tensors, *parameters)]
-        problems.append(bind(operation, specs).problem)
-        return _interpret(operation, tensors, parameters)
+    def note(request, operands, out=None):
+        problems.append(bound(request, operands)[0].problem)
+        return _interpret(request, operands)
 
     with running_on(note):
         function(*args)
     return problems[0]
+
+
+def through_a_mask(dy, x, params):
+    """Both passes of fake-quantize as PyTorch's tensors take them: (y, the mask, dx)."""
+    request = Request(FAKE_QUANTIZE, "pytorch", (params._form,), Training())
+    passes = FAKE_QUANTIZE.gradient(request, False)
+    y, mask = dispatch.execute(passes.masking, (x, *params._values))
+    return y, mask, *dispatch.execute(passes.pass_back, (dy, mask))

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import replace
 from functools import cache, partial
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,14 +10,14 @@ import tensorflow as tf
 
 import samebits as sb
 from samebits.analysis.changes import single_changes
-from samebits.arrays.numpy import host_operand, spec_of
 from samebits.compat import tensorflow
+from samebits.compiler import reference
 from samebits.formula import FLOATS
 from samebits.formula.graph import without_shortcuts
+from samebits.formula.op import Op
 from samebits.formula.value import node
-from samebits.operations.binding import bind
-from samebits.targets import reference
 from tests.conformance import (
+    test_arithmetic,
     test_executorch,
     test_from_source,
     test_litert,
@@ -31,7 +30,7 @@ from tests.conformance import (
 from tests.runtimes import litert
 from tests.support import calls, inputs
 from tests.support.bits import assert_same_bits, differing
-from tests.support.interpreter import running_on
+from tests.support.interpreter import bound, running_on
 
 f32 = np.float32
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -69,6 +68,8 @@ TABLE = [
     ),
     ("pytorch", GRADIENT, lambda d: test_pytorch.test_learnable_per_channel_terms_are_exact(-8, 7)),
     ("pytorch", "add", lambda d: test_pytorch.test_add("uint8")),
+    ("pytorch", "multiply", lambda d: test_arithmetic.test_pytorch_multiply("uint8")),
+    ("onnxruntime", "multiply", lambda d: test_arithmetic.test_onnxruntime_multiply("int8")),
     ("pytorch", "calibrate", lambda d: test_pytorch.test_observers(0, 255, False)),
     (
         "pytorch-fused",
@@ -211,7 +212,7 @@ UNCAUGHT = {
 
 def other_bound(step):
     """What a gradient's mask turns on."""
-    swapped = {"lt": "le", "le": "lt"}.get(step.op)
+    swapped = {Op.LT: Op.LE, Op.LE: Op.LT}.get(step.op)
     return node(swapped, step.type, *step.args) if swapped else None
 
 
@@ -242,15 +243,15 @@ def drawn_inputs(graph, codes, count=20_000):
     low, high = (codes.min - zero) * scale, np.maximum(codes.max - zero, 0) * scale
     ties = f32((code() + rng.integers(-4, 5, count) / 2 - zero_point) * scale)
     x = (ties.view(np.int32) + rng.integers(-1, 2, count, np.int32) * (ties != 0)).view(f32)
-    if any(step.op == "lowest" for step in graph.steps):
+    if any(step.op is Op.LOWEST for step in graph.steps):
         x = x.clip(low, high)
     given = {"x": x, "data": x, "scale": scale, "zero_point": zero_point}
     given |= {"min": low, "max": high, "lowest": low, "highest": high}
     drawn = {}
     for step in graph.steps:
-        if step.op in ("input", "lowest", "highest"):
+        if step.op in (Op.INPUT, Op.LOWEST, Op.HIGHEST):
             other = positive() if step.type in FLOATS else code()
-            drawn[step] = given.get(step.label or step.op, other).astype(step.type)
+            drawn[step] = given.get(step.label or str(step.op), other).astype(step.type)
     return drawn
 
 
@@ -263,23 +264,22 @@ def witnesses(graph, codes):
         changed = reference.evaluate(mutant.outputs, known, own_term)
         for a, b in zip(graph.outputs, mutant.outputs, strict=True):
             for index in np.flatnonzero(differing(*np.broadcast_arrays(known[a], changed[b])))[:1]:
-                yield name, {step.label or step.op: values[index] for step, values in drawn.items()}
+                yield (
+                    name,
+                    {step.label or str(step.op): values[index] for step, values in drawn.items()},
+                )
 
 
 def passes(dialect, op, test, mutant, seen):
-    def execute(operation, tensors, parameters, out=None):
-        operands = [host_operand(operation, *item) for item in enumerate((*tensors, *parameters))]
-        problem = bind(operation, list(map(spec_of, operands))).problem
-        if (operation.dialect, operation.name) == (dialect, op):
-            seen[problem.graph] = operation.forms[-1].codes
+    def execute(request, operands, out=None):
+        binding, operands = bound(request, operands)
+        problem = binding.problem
+        if (request.dialect, request.call) == (dialect, op):
+            seen[problem.graph] = request.forms[-1].codes
             problem = replace(problem, graph=mutants(problem.graph).get(mutant, problem.graph))
         return reference.run(problem, operands)[0]
 
-    with (
-        running_on(execute),
-        mock.patch("samebits.compat.mxnet.execute", execute),
-        mock.patch("samebits.compat.executorch.execute", execute),
-    ):
+    with running_on(execute):
         try:
             test(dialect)
         except AssertionError:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from samebits.analysis.report import Report, Table, listed, plain
-from samebits.dialects.registry import dialects
+from samebits.operators.catalogue import dialects
 
 
 class Catalogue(Report):

@@ -17,11 +17,12 @@ from samebits.analysis.contrast import Pair, contrast
 from samebits.analysis.report import number
 from samebits.analysis.roundings import RULES, Rounding
 from samebits.analysis.steps import Route, does, same_number
-from samebits.analysis.subject import Array, Subject, zero_code
+from samebits.analysis.subject import Subject, zero_code
+from samebits.compiler.reference import evaluate
 from samebits.formula import F32, F64, FLOATS, Value, f64
 from samebits.formula.graph import Graph
+from samebits.formula.types import Array
 from samebits.formula.value import Level, argument
-from samebits.targets.reference import evaluate
 
 _PARTS = ("zero", "before", "rule", "after")
 
@@ -45,7 +46,7 @@ class Side:
         code = zero_code(grid, dialect)
         at_zero = subject.zeros(dialect).interpret(dialect, Graph((f64(rounding.position),)))[0]
         # Some runtimes count from the lowest code.
-        zero = min((0, code, code - grid.dtype.min), key=lambda place: abs(place - at_zero))
+        zero = min((0, code, code - int(grid.dtype.min)), key=lambda place: abs(place - at_zero))
         return Side(route, rounding, code, zero)
 
     @property

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from samebits.analysis.roundings import ADDING_A_HALF, RULES, rounding_at
 from samebits.dialects.fixed_point import shift_ties_up
-from samebits.formula import F16, F32, F64, FLOATS, Int, Value, cast, fma, i64
+from samebits.formats import Int
+from samebits.formula import F16, F32, F64, FLOATS, Value, cast, fma, i64
 from samebits.formula.graph import Graph, steps_to, substitute, without_shortcuts
+from samebits.formula.op import Op
 from samebits.formula.types import Type, bfloat16
 from samebits.formula.value import Level, node
 
 _EARLY, _ON_PARAMETERS = ", before the last shift", ", in a step on the parameters"
-_ARITHMETIC = ("add", "sub", "mul", "div", "fma", "min", "max")
+_ARITHMETIC = (Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FMA, Op.MIN, Op.MAX)
 
 Rewrite = tuple[str, str, Callable[[Value], Value | None]]  # with its kind and description
 
@@ -28,7 +30,7 @@ def single_changes(graph: Graph, further: Iterable[Rewrite] = ()) -> Iterator[Ch
     graph = Graph(without_shortcuts(graph).outputs)
     rewrites = (*_rewrites(graph), *further)
     # Fixed point rounds several times.
-    early = set(steps_to(step.args[0] for step in graph.steps if step.op == "shr"))
+    early = set(steps_to(step.args[0] for step in graph.steps if step.op is Op.SHR))
     places: dict[str, list[Value]] = {"": [], _EARLY: [], _ON_PARAMETERS: []}
     for step in graph.steps:
         note = _ON_PARAMETERS if step.level < Level.ELEMENT else _EARLY * (step in early)
@@ -44,8 +46,8 @@ def single_changes(graph: Graph, further: Iterable[Rewrite] = ()) -> Iterator[Ch
 
 def _rewrites(graph: Graph) -> Iterator[Rewrite]:
     yield "saturation", "wrap around instead of saturating", partial(_wrapped, None)
-    yield "saturation", "wrap around above the highest code", partial(_wrapped, "max")
-    yield "saturation", "wrap around below the lowest code", partial(_wrapped, "min")
+    yield "saturation", "wrap around above the highest code", partial(_wrapped, Op.MAX)
+    yield "saturation", "wrap around below the lowest code", partial(_wrapped, Op.MIN)
     yield "saturation", "do not saturate", lambda step: _clamped(step)[0]
     yield "tie rule", "round once instead of twice, with ties up", _rounded_once
     for rule in RULES:
@@ -63,26 +65,26 @@ def _rewrites(graph: Graph) -> Iterator[Rewrite]:
 
 
 def _uncast(value: Value) -> Value:
-    while value.op in ("cast", "flush", "where", "repeat"):
-        value = value.args[value.op == "where"]
+    while value.op in (Op.CAST, Op.FLUSH, Op.WHERE, Op.REPEAT):
+        value = value.args[value.op is Op.WHERE]
     return value
 
 
 def _clamped(step: Value) -> tuple[Value | None, list[int]]:
     """What a step holds between two fixed codes, and those."""
-    if step.op == "min" and step.args[0].op == "max":
+    if step.op is Op.MIN and step.args[0].op is Op.MAX:
         value, *ends = *step.args[0].args, step.args[1]
-        if step.level == Level.ELEMENT and all(end.op == "constant" for end in ends):
+        if step.level == Level.ELEMENT and all(end.op is Op.CONSTANT for end in ends):
             return value, [int(end.number) for end in ends]
     return None, []
 
 
-def _wrapped(kept: str | None, step: Value) -> Value | None:
+def _wrapped(kept: Op | None, step: Value) -> Value | None:
     value, ends = _clamped(step)
     if value is None:
         return None
     if kept:
-        value = node(kept, value.type, value, cast(ends[kept == "min"], value.type))
+        value = node(kept, value.type, value, cast(ends[kept is Op.MIN], value.type))
     bits = Int(*ends).bits
     lowest = -(1 << (bits - 1)) if ends[0] < 0 else 0
     return cast(((i64(value) - lowest) & ((1 << min(bits, 63)) - 1)) + lowest, step.type)
@@ -107,20 +109,20 @@ def _rounded_once(step: Value) -> Value | None:
 
 
 def _divide(step: Value) -> Value | None:
-    if step.op != "mul":
+    if step.op is not Op.MUL:
         return None
     x, factor = step.args[0], _uncast(step.args[1])
-    if factor.op != "div" or factor.level == Level.ELEMENT:
+    if factor.op is not Op.DIV or factor.level == Level.ELEMENT:
         return None
     return x / cast(factor.args[1] / factor.args[0], x.type)
 
 
 def _multiply(step: Value) -> Value | None:
-    is_quotient = step.op == "div" and step.args[0].op != "constant"
+    is_quotient = step.op is Op.DIV and step.args[0].op is not Op.CONSTANT
     return step.args[0] * (1 / step.args[1]) if is_quotient else None
 
 
-def _is_offset(step: Value, op: str = "add") -> bool:
+def _is_offset(step: Value, op: Op = Op.ADD) -> bool:
     return step.op == op and step.type in FLOATS and step.args[1].level < step.level
 
 
@@ -137,20 +139,20 @@ def _add_after(step: Value) -> Value | None:
 
 
 def _distributed(step: Value) -> Value | None:
-    if step.op != "mul" or not _is_offset(step.args[0], "sub"):
+    if step.op is not Op.MUL or not _is_offset(step.args[0], Op.SUB):
         return None
     (code, zero_point), scale = step.args[0].args, step.args[1]
     return code * scale - zero_point * scale
 
 
 def _fuse(step: Value) -> Value | None:
-    if step.op != "add" or step.args[0].op != "mul" or step.type != F32:
+    if step.op is not Op.ADD or step.args[0].op is not Op.MUL or step.type != F32:
         return None
     return fma(step.args[0].args[0], step.args[0].args[1], step.args[1])
 
 
 def _unfused(step: Value) -> Value:
-    return step.args[0] * step.args[1] + step.args[2] if step.op == "fma" else step
+    return step.args[0] * step.args[1] + step.args[2] if step.op is Op.FMA else step
 
 
 def _in_type(type: Type, ends: set[Value], step: Value) -> Value | None:
@@ -166,7 +168,7 @@ def _in_type(type: Type, ends: set[Value], step: Value) -> Value | None:
     wide, new = F64 if type == F64 else F32, dict[Value, Value]()
     for value in steps_to([end], stop=lambda value: value.op not in _ARITHMETIC):
         result = value
-        if value.op == "fma":
+        if value.op is Op.FMA:
             a, b, c = (new[arg] for arg in value.args)
             result = cast(cast(a * b, type), wide) + c
         elif value.op in _ARITHMETIC:

@@ -9,8 +9,9 @@ import numpy as np
 
 from samebits.analysis.moving import ends, moves
 from samebits.analysis.report import Report, Table, listed, number, plain, skips
-from samebits.analysis.subject import Array, Grid, Subject, dialect_names, differs, parameters
+from samebits.analysis.subject import Grid, Subject, dialect_names, differs, parameters
 from samebits.formula import FLOATS
+from samebits.formula.types import Array
 
 BINS = 64
 EXAMPLES = 5

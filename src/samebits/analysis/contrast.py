@@ -6,8 +6,9 @@ from typing import TypeAlias, TypeVar
 
 from samebits.analysis.report import listed, number
 from samebits.analysis.steps import CONVERSIONS, Route, same_number
-from samebits.analysis.subject import Array
 from samebits.formula import FLOATS, Value
+from samebits.formula.op import Op
+from samebits.formula.types import Array
 from samebits.formula.value import Level
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ def contrast(
     for a, b in zip(*map(reversed, told), strict=False):
         if a.type != b.type and (a.type in FLOATS or b.type in FLOATS):
             details = [{a: f" in {a.type}"}, {b: f" in {b.type}"}]
-        elif a.op == b.op != "shr" and routes[0].by(a) != routes[1].by(b):
+        elif a.op == b.op != Op.SHR and routes[0].by(a) != routes[1].by(b):
             details = [{a: f" ({routes[0].by(a)})"}, {b: f" ({routes[1].by(b)})"}]
         if any(details) or a.op != b.op:
             break

@@ -82,7 +82,7 @@ def explain(
     subject = Subject.of("explain", value, params, op)
     if any(tensor.size != 1 for tensor in subject.tensors):
         raise ValueError("explain: value must be one number. For a whole tensor, use compare.")
-    if any(np.size(operand) != 1 for grid in subject.grids for operand in grid._operands):
+    if any(np.size(operand) != 1 for grid in subject.grids for operand in grid._values):
         raise ValueError(
             "explain: params must hold one channel's values, those that go with the value."
         )

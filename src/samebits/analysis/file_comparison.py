@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 
 from samebits.analysis.compare import Comparison
-from samebits.analysis.subject import COMPARABLE, MEASURED_BY, Subject, dialect_names, signature_of
+from samebits.analysis.subject import MEASURED_BY, Subject, comparable, dialect_names, operator_of
 from samebits.arrays.buffers import release_memory
-from samebits.files.reading import about, open_all, read_array, split_selector
+from samebits.files.reading import open_all, read_array, split_selector
+from samebits.files.stored import about
+from samebits.operators.operator import REALS
 from samebits.params import Affine, Dynamic
 
-ON_FLOATS = [op for op in COMPARABLE if list(op.inputs.values()) == ["floats"]]
+ON_FLOATS = [op for op in comparable() if list(op.tensors.values()) == [REALS]]
 
 
 def _empty(dialects: Sequence[str] | None, op: str) -> Comparison:
-    name = signature_of("compare", op, ON_FLOATS).name
+    name = operator_of("compare", op, ON_FLOATS).name
     return Comparison(name, dialect_names("compare", dialects))
 
 

@@ -11,18 +11,12 @@ import numpy as np
 from samebits.analysis.changes import Change, single_changes
 from samebits.analysis.probes import probes, separating, spread
 from samebits.analysis.report import Report, Table, listed, number, plain, skips
-from samebits.analysis.subject import (
-    QUANTIZE,
-    Array,
-    Subject,
-    as_numpy,
-    codes_of,
-    dialect_names,
-    differs,
-    one_group,
-)
-from samebits.formula import Int
-from samebits.targets.reference import evaluate
+from samebits.analysis.subject import Subject, as_numpy, codes_of, dialect_names, differs, one_group
+from samebits.compiler.reference import evaluate
+from samebits.formats import Int
+from samebits.formula.types import Array
+from samebits.operators.operator import Gives
+from samebits.operators.quantizing import QUANTIZE
 
 _TRIED_FIRST = 16
 
@@ -142,7 +136,7 @@ def _observed(subject: Subject, observed: Any, like: Array) -> Array:
     if isinstance(observed, tuple) and hasattr(observed, "codes"):
         observed = observed.codes
     # Codes outside the grid's range are evidence that the range is wrong.
-    holds_codes = subject.op.gives == "codes"
+    holds_codes = subject.op.gives is Gives.CODES
     array = (
         codes_of(observed, Int.of(like.dtype), name) if holds_codes else as_numpy(observed, name)
     )
@@ -181,8 +175,8 @@ def _other_steps(subject: Subject, dialect: str, expected: Array) -> Iterator[Ch
 def _other_codes(subject: Subject, dialect: str, expected: Array) -> Iterator[Change]:
     """A narrow range, the whole type's, or what a fused activation leaves."""
     *sources, grid = subject.grids
-    (first, second), given, whole = grid._operands, grid.dtype, Int.of(grid.dtype.storage)
-    if subject.op.gives == "floats":
+    (first, second), given, whole = grid._values, Int.of(grid.dtype), Int.of(grid.dtype.storage)
+    if subject.op.gives is Gives.FLOATS:
         expected = Subject(QUANTIZE, (expected,), (grid,)).interpret(dialect)
     lows = (given.min, given.min + 1, int(expected.min()), given.min - 1, whole.min)
     for low, high in dict.fromkeys(product(lows, (given.max, int(expected.max()), whole.max))):

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from samebits.analysis.subject import DEQUANTIZE, Array, Grid, Subject, rebuilt
+from samebits.analysis.subject import Grid, Subject, rebuilt
+from samebits.formula.types import Array
+from samebits.operators.quantizing import DEQUANTIZE
 from samebits.params import Affine
 
 _MOVED_BY = 0.01  # of a step
@@ -12,7 +14,7 @@ _MOVED_BY = 0.01  # of a step
 
 def ends(grid: Grid) -> Sequence[Array]:
     """The values that the lowest and the highest code stand for as given, for each group."""
-    first, second = (np.asarray(operand, np.float64).ravel() for operand in grid._operands)
+    first, second = (np.asarray(operand, np.float64).ravel() for operand in grid._values)
     if isinstance(grid, Affine):
         return [(end - second) * first for end in (grid.dtype.min, grid.dtype.max)]
     return np.broadcast_arrays(first, second)
@@ -20,7 +22,7 @@ def ends(grid: Grid) -> Sequence[Array]:
 
 def moves(grid: Grid, dialect: str) -> bool:
     """Whether the dialect puts the end codes elsewhere, in a sample of the groups."""
-    first, second = (o.ravel() for o in np.broadcast_arrays(*grid._operands))
+    first, second = (o.ravel() for o in np.broadcast_arrays(*grid._values))
     some = slice(None, None, max(first.size // 1024, 1))
     sample = rebuilt(grid, first[some], second[some], None if grid.axis is None else 1)
     low, high = ends(sample)

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from samebits.analysis.compare import Comparison
-from samebits.analysis.subject import signature_of
+from samebits.analysis.subject import operator_of
 from samebits.files.atomic import replacing
+from samebits.operators.operator import Gives
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -27,7 +28,7 @@ def plot(comparison: Comparison, path: Path, *, overwrite: bool = False) -> None
         raise ValueError(
             "A plot needs matplotlib. Install samebits with its 'plot' extra."
         ) from None
-    gives = "code" if signature_of("compare", comparison.op).gives == "codes" else "value"
+    gives = "code" if operator_of("compare", comparison.op).gives is Gives.CODES else "value"
     label, (span, *others) = f"{gives} in {comparison.baseline}", comparison.spans
     if others:
         label, span = f"{label}, from the lowest of its tensor's grid to the highest (%)", (0, 100)

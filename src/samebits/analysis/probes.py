@@ -6,9 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from samebits.analysis.steps import Route
-from samebits.analysis.subject import DEQUANTIZE, Array, Subject, differs
-from samebits.formula import FLOATS, Int, f64
+from samebits.analysis.subject import Subject, differs, takes_floats
+from samebits.formats import Int
+from samebits.formula import FLOATS, f64
 from samebits.formula.graph import Graph
+from samebits.formula.types import F64, Array
+from samebits.operators.operator import Gives
+from samebits.operators.quantizing import DEQUANTIZE
 
 _MOST_CODES = 256
 _SEEDS = 512  # along an operand: twice as many as a result of 8 bits has codes
@@ -28,7 +32,9 @@ def probes(blank: Subject, dialect: str, rivals: Sequence[str]) -> tuple[Subject
     blank.run(dialect)  # so that an error is this dialect's
     with np.errstate(all="ignore"):
         marks = [
-            {"codes": _some_codes(grid.dtype)} if grid else _some_floats(blank, tensor, dialect)
+            {"codes": _some_codes(Int.of(grid.dtype))}
+            if grid
+            else _some_floats(blank, tensor, dialect)
             for tensor, grid in zip(blank.tensors, blank.coded_on, strict=True)
         ]
     axes = [own.pop("codes") for own in marks]
@@ -92,9 +98,9 @@ def _some_codes(codes: Int) -> Array:
 
 def _some_floats(blank: Subject, like: Array, dialect: str) -> dict[str, Array]:
     grid = blank.grids[-1]
-    codes = _some_codes(grid.dtype)
+    codes = _some_codes(Int.of(grid.dtype))
     values, above = (
-        Subject(DEQUANTIZE, (q,), (grid,)).run(dialect, "float64") for q in (codes, codes[:-1] + 1)
+        Subject(DEQUANTIZE, (q,), (grid,)).run(dialect, F64) for q in (codes, codes[:-1] + 1)
     )
     beyond = (values[-1] - values[0]) / max(grid.dtype.steps, 1) * np.r_[0:2:0.5, 1e3, 1e10]
     infinity = int(np.array(np.inf).astype(like.dtype).view(f"u{like.itemsize}"))
@@ -178,7 +184,7 @@ class _Line:
 
 def _sorted_by_result(subject: Subject, dialect: str, kinds: Array) -> Array:
     """Codes are known to be on a tie, or to saturate, only by what the dialect makes of them."""
-    if subject.op.takes_floats or subject.op.gives != "codes":
+    if takes_floats(subject.op) or subject.op.gives is not Gives.CODES:
         return kinds
     codes, results = subject.grids[-1].dtype, subject.run(dialect)
     kinds[(kinds == "codes") & np.isin(results, (codes.min, codes.max))] = "saturation"

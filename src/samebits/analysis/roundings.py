@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from samebits.dialects.fixed_point import power_of_two, shift_ties_away, shift_ties_up
 from samebits.formula import Value, copysign, equal, f64, floor, i64, rint, round_away, trunc, where
+from samebits.formula.op import Op
 
 
 def _ties(direction: Callable[[Value], Value | float]) -> Callable[[Value], Value]:
@@ -46,13 +47,13 @@ class Rounding(NamedTuple):
 
 def rounding_at(step: Value) -> Rounding | None:
     """Equal steps are one object, so a rule is known by applying it again."""
-    if step.op not in ("rint", "round_away", "floor", "trunc", "shr"):
+    if step.op not in (Op.RINT, Op.ROUND_AWAY, Op.FLOOR, Op.TRUNC, Op.SHR):
         return None
     last, *bits = step.args
     rules: dict[str, Callable[..., Value]] = {**(SHIFTS if bits else RULES)}
     return next(
         Rounding(step, name, operand, *bits)
-        for operand in (*last.args[: last.op == "add"], last)
+        for operand in (*last.args[: last.op is Op.ADD], last)
         for name, rule in rules.items()
         if rule(operand, *bits) is step
     )

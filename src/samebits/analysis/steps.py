@@ -13,34 +13,37 @@ import numpy as np
 
 from samebits.analysis.report import number
 from samebits.analysis.roundings import SHIFTS, Rounding, rounding_at
-from samebits.analysis.subject import Array, Subject
+from samebits.analysis.subject import Subject
+from samebits.compiler.reference import evaluate
+from samebits.dialects.grid import Broadcast
 from samebits.formula import FLOATS
 from samebits.formula.graph import steps_to
+from samebits.formula.op import Op
+from samebits.formula.types import Array
 from samebits.formula.value import Level, Value
-from samebits.operations.graphs import trace
-from samebits.targets.reference import evaluate
+from samebits.operators.trace import trace_anew
 
 _LONGEST_OPERAND = 26  # characters, past which a nameless parameter is shown by its value
-CONVERSIONS = ("cast", "to_integer", "repeat")
-_CHOICES = ("where", "branch")
+CONVERSIONS = (Op.CAST, Op.TO_INTEGER, Op.REPEAT)
+_CHOICES = (Op.WHERE, Op.BRANCH)
 # How a step is written, and what it does to its first operand.
 _WORDS = {
-    "add": ("({} + {})", "adds {}"),
-    "sub": ("({} - {})", "subtracts {}"),
-    "mul": ("({} * {})", "multiplies by {}"),
-    "div": ("({} / {})", "divides by {}"),
-    "shl": ("({} << {})", "shifts left by {}"),
-    "shr": ("({} >> {})", ""),
-    "and": ("({} & {})", ""),
-    "or": ("({} | {})", ""),
-    "xor": ("({} ^ {})", ""),
-    "neg": ("-{}", "negates"),
-    "fma": ("", "multiplies by {} and adds {} with one rounding"),
-    "floor": ("", "rounds down"),
-    "min": ("", "clamps to at most {}"),
-    "max": ("", "clamps to at least {}"),
-    "flush": ("", "flushes a denormal to zero"),
-    "where": ("replaced({}, {})", ""),
+    Op.ADD: ("({} + {})", "adds {}"),
+    Op.SUB: ("({} - {})", "subtracts {}"),
+    Op.MUL: ("({} * {})", "multiplies by {}"),
+    Op.DIV: ("({} / {})", "divides by {}"),
+    Op.SHL: ("({} << {})", "shifts left by {}"),
+    Op.SHR: ("({} >> {})", ""),
+    Op.AND: ("({} & {})", ""),
+    Op.OR: ("({} | {})", ""),
+    Op.XOR: ("({} ^ {})", ""),
+    Op.NEG: ("-{}", "negates"),
+    Op.FMA: ("", "multiplies by {} and adds {} with one rounding"),
+    Op.FLOOR: ("", "rounds down"),
+    Op.MIN: ("", "clamps to at most {}"),
+    Op.MAX: ("", "clamps to at least {}"),
+    Op.FLUSH: ("", "flushes a denormal to zero"),
+    Op.WHERE: ("replaced({}, {})", ""),
 }
 
 
@@ -72,8 +75,8 @@ class Route:
     def of(subject: Subject, dialect: str) -> "Route":
         """That of the subject's first element."""
         problem, names = subject.problem(dialect), dict[Value, str]()
-        operation = subject.operation(dialect).without_signatures()
-        _noting_names(names, lambda: trace.__wrapped__(operation, problem.arguments, "="))
+        request = subject.request(dialect)
+        _noting_names(names, lambda: trace_anew(request, problem.arguments, Broadcast()))
         firsts = (np.ravel(operand)[0, ...] for operand in subject.operands)
         known = evaluate(problem.graph.outputs, dict(zip(problem.arguments, firsts, strict=True)))
         return Route(dialect, problem.graph.outputs[0], known, names)
@@ -88,7 +91,7 @@ class Route:
         return evaluate([value], self.known)[value]
 
     def _handed_on(self, value: Value) -> Value | None:
-        if value.op == "shortcut":
+        if value.op is Op.SHORTCUT:
             return value.args[2]
         if value.op in _CHOICES:
             chosen, other = value.args[1:] if self.known[value.args[0]] else value.args[:0:-1]
@@ -96,18 +99,18 @@ class Route:
             return None if replaces else chosen
         if value.op in CONVERSIONS and value.level < Level.ELEMENT:
             return value.args[0]
-        if value.op in ("min", "max", "flush", "shl", "shr", *CONVERSIONS):
+        if value.op in (Op.MIN, Op.MAX, Op.FLUSH, Op.SHL, Op.SHR, *CONVERSIONS):
             main = self._arguments(value)[0]
             return main if same_number(self.known[value], self.known[main]) else None
         return None
 
     def _arguments(self, value: Value) -> Sequence[Value]:
         """With the one that is worked on first, where their order is free."""
-        if value.op == "shr" and (rounding := rounding_at(value)):
+        if value.op is Op.SHR and (rounding := rounding_at(value)):
             return rounding.operand, value.args[1]
-        if value.op in ("add", "mul", "min", "max", "fma", *_CHOICES):
+        if value.op in (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.FMA, *_CHOICES):
             args = value.args[value.op in _CHOICES :]
-            pair = sorted(args[:2], key=lambda arg: (-arg.level, arg.op == "constant"))
+            pair = sorted(args[:2], key=lambda arg: (-arg.level, arg.op is Op.CONSTANT))
             return *pair, *args[2:]
         return value.args
 
@@ -128,11 +131,11 @@ class Route:
         found, value = None, self.result
         while value.args:
             rounding = rounding_at(value)
-            if value.op == "to_integer":
+            if value.op is Op.TO_INTEGER:
                 rounding = Rounding(value, "truncate", value.args[0])
             if rounding and (rounding.bits is None or self.known[rounding.bits]):
                 found = rounding
-            if found and (found.bits is not None or value.op in ("mul", "div", "fma")):
+            if found and (found.bits is not None or value.op in (Op.MUL, Op.DIV, Op.FMA)):
                 break
             source = self._handed_on(value)
             value = self._arguments(value)[0] if source is None else source
@@ -142,9 +145,9 @@ class Route:
     def steps(self) -> dict[Value, Step]:
         """Those on the parameters that have names, then those on the value."""
         steps, self._texts = dict[Value, Step](), dict[Value, str]()
-        varying = {value for value in self.known if value.op == "input"}
+        varying = {value for value in self.known if value.op is Op.INPUT}
         taken = [str(value.label) for value in varying]
-        for value in sorted(self.behind(self.end), key=lambda own: own.level == Level.ELEMENT):
+        for value in sorted(self._shown(), key=lambda own: own.level == Level.ELEMENT):
             result, on_value = self.known[value][()], value.level == Level.ELEMENT
             self._texts[value] = str(value.label) if value in varying else _short(result)
             if varying.isdisjoint(self.operands(value)):
@@ -162,12 +165,20 @@ class Route:
                 self._texts[value] = name or text
         return steps
 
+    def _shown(self) -> list[Value]:
+        """A bound is worth seeing even if the value is within it."""
+        shown = set(self.behind(self.end))
+        for value, same in self.same.items():
+            if value.op in (Op.MIN, Op.MAX) and value.level == Level.ELEMENT and same in shown:
+                shown.update(*(self.behind(arg) for arg in value.args if arg in self.names))
+        return [value for value in self.same if value in shown]
+
     def _written(self, value: Value, texts: Mapping[Value, str]) -> str:
         operands = [texts[operand] for operand in self.operands(value)]
-        form, function = _WORDS.get(value.op, ("", ""))[0], value.op
+        form, function = _WORDS.get(value.op, ("", ""))[0], str(value.op)
         if value.op in CONVERSIONS:
             function = value.type.name
-        elif value.op == "shr" and (own := rounding_at(value)) and own.operand not in value.args:
+        elif value.op is Op.SHR and (own := rounding_at(value)) and own.operand not in value.args:
             form, function = "", SHIFTS[own.rule].__name__
         return form.format(*operands) if form else f"{function}({', '.join(map(_bare, operands))})"
 
@@ -228,7 +239,14 @@ def _noting_names(names: dict[Value, str], run: Callable[[], object]) -> None:
 
     def on_return(frame: FrameType, event: str, result: object) -> None:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
-        if event == "return" and not module.startswith(("samebits.formula", "samebits.operations")):
+        if event == "return" and not module.startswith(
+            (
+                "samebits.formula",
+                "samebits.formats",
+                "samebits.dialects.dialect",
+                "samebits.operators",
+            )
+        ):
             for name, value in frame.f_locals.items():
                 if isinstance(value, Value) and name not in code.co_varnames[: code.co_argcount]:
                     names.setdefault(value, name)

@@ -2,106 +2,82 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from samebits.arrays import numpy as numpy_adapter
-from samebits.dialects.registry import REGISTRY, dialects, find
-from samebits.formula import F32, FLOATS, Int
+from samebits.compiler import reference
+from samebits.compiler.cpu.program import Program
+from samebits.compiler.problem import Problem
+from samebits.dialects.registry import REGISTRY, find
+from samebits.formats import Format
+from samebits.formula import F32, FLOATS
 from samebits.formula.graph import Graph
-from samebits.formula.types import bfloat16
+from samebits.formula.types import Array, Type, bfloat16
+from samebits.functions import calibrate
 from samebits.libraries import framework_of
-from samebits.operations.binding import bind
-from samebits.operations.operation import LEARNABLE, PARAMETER_NAMES, Operation
-from samebits.ops import calibrate
-from samebits.params import Affine, Dynamic, Params, Range
-from samebits.targets import reference
-from samebits.targets.cpu.program import Program
-from samebits.targets.problem import Problem
+from samebits.operators.binding import bind
+from samebits.operators.catalogue import dialects, public_operators
+from samebits.operators.operator import CODES, REALS, Gives, Operator
+from samebits.operators.quantizing import QUANTIZE
+from samebits.operators.request import Request
+from samebits.params import Affine, Dynamic, Range
 
 MEASURED_BY = "pytorch"
 _INTERPRETED = 100_000  # up to so many elements, interpreting once is quicker than compiling
 
-Array = NDArray[Any]
 Grid = Affine | Range
 
 
-class Signature(NamedTuple):
-    """All that the tools know of an operator, apart from its graphs."""
-
-    name: str
-    gives: Literal["codes", "floats", "gradients", "a grid"]
-
-    @property
-    def inputs(self) -> dict[str, str]:
-        """Each input's name, and whether it holds "floats" or "codes"."""
-        return Operation(self.name, "", ()).tensors
-
-    @property
-    def takes_floats(self) -> bool:
-        return "floats" in self.inputs.values()
-
-    @property
-    def input_grids(self) -> int:
-        """How many grids come before the last. Floats made from codes have none of their own."""
-        coded = list(self.inputs.values()).count("codes")
-        return coded if self.takes_floats or self.gives == "codes" else coded - 1
-
-    def operation(self, dialect: str, grids: Sequence[Params], real: str = "float32") -> Operation:
-        options = {"gradients": LEARNABLE, "floats": "" if self.takes_floats else real}
-        forms = tuple(grid._form for grid in grids)
-        return Operation(self.name, dialect, forms, options.get(self.gives, ""))
+def comparable() -> list[Operator]:
+    return [op for op in public_operators().values() if op.gives in (Gives.CODES, Gives.FLOATS)]
 
 
-QUANTIZE, DEQUANTIZE = Signature("quantize", "codes"), Signature("dequantize", "floats")
-SIGNATURES = (
-    QUANTIZE,
-    Signature("fake_quantize", "floats"),
-    DEQUANTIZE,
-    Signature("requantize", "codes"),
-    Signature("add", "codes"),
-    Signature("fake_quantize_grad", "gradients"),
-    Signature("calibrate", "a grid"),
-)
-COMPARABLE = tuple(op for op in SIGNATURES if op.gives in ("codes", "floats"))
+def operator_of(call: str, op: object, among: Iterable[Operator] | None = None) -> Operator:
+    named = {own.name: own for own in among or comparable()}
+    if not isinstance(op, str) or op.replace("-", "_") not in named:
+        raise ValueError(f"{call}: op must be one of {', '.join(named)}, not {op!r}.")
+    return named[op.replace("-", "_")]
 
 
-def signature_of(call: str, op: object, among: Sequence[Signature] = COMPARABLE) -> Signature:
-    names = [signature.name for signature in among]
-    if not isinstance(op, str) or op.replace("-", "_") not in names:
-        raise ValueError(f"{call}: op must be one of {', '.join(names)}, not {op!r}.")
-    return among[names.index(op.replace("-", "_"))]
+def takes_floats(op: Operator) -> bool:
+    return REALS in op.tensors.values()
+
+
+def input_grids(op: Operator) -> int:
+    """How many grids come before the last. Floats made from codes have none of their own."""
+    return len(op.coded) - (op.gives is Gives.FLOATS and not takes_floats(op))
 
 
 @dataclass(frozen=True)
 class Subject:
-    op: Signature
+    op: Operator
     tensors: tuple[Array, ...]
     grids: tuple[Grid, ...]  # those of the inputs that are codes, then the result's if it has one
 
     @staticmethod
     def of(call: str, x: Any, params: Any, name: str) -> "Subject":
         """A `Dynamic` is measured once, so that every dialect works on one grid."""
-        op = signature_of(call, name)
-        count, tensors, grids = len(op.inputs), [], []
+        op = operator_of(call, name)
+        count, tensors, grids = len(op.tensors), [], []
         inputs = (x,) if count == 1 else x
         wanted = {1: "a", 2: "a pair of"}.get(count, count)
         misfit = TypeError(f"{call}: the input of {op.name} must be {wanted} Quantized.")
         if not isinstance(inputs, tuple | list) or len(inputs) != count:
             raise misfit
-        for given, holds in zip(inputs, op.inputs.values(), strict=True):
-            if holds == "floats":
-                tensors.append(as_numpy(given, f"{call}: the input", holds))
+        for given, holds in zip(inputs, op.tensors.values(), strict=True):
+            if holds is REALS:
+                tensors.append(as_numpy(given, f"{call}: the input", floats=True))
             elif isinstance(given, tuple) and len(given) == 2:
                 grids.append(on_host(call, given[1]))
                 tensors.append(codes_of(given[0], grids[-1].dtype, f"{call}: codes"))
             else:
                 raise misfit
-        if isinstance(params, Dynamic) and op.takes_floats:
+        if isinstance(params, Dynamic) and takes_floats(op):
             params = calibrate(tensors[0], params, MEASURED_BY)
-        if len(grids) == op.input_grids:
+        if len(grids) == input_grids(op):
             grids.append(on_host(call, params))
         return Subject(op, tuple(tensors), tuple(grids))
 
@@ -109,7 +85,7 @@ class Subject:
     def coded_on(self) -> list[Grid | None]:
         """Each tensor's grid, or None if it holds floats."""
         grids = iter(self.grids)
-        return [next(grids) if holds == "codes" else None for holds in self.op.inputs.values()]
+        return [next(grids) if holds is CODES else None for holds in self.op.tensors.values()]
 
     def element(self, at: tuple[int, ...]) -> "Subject":
         """What one result comes from. It stands twice, as a lone element may take another path."""
@@ -132,29 +108,25 @@ class Subject:
                 )
         return replace(self, tensors=tuple(tensors))
 
-    def operation(self, dialect: str) -> Operation:
-        return self.op.operation(dialect, self.grids)
+    def request(self, dialect: str, real: Type = F32) -> Request:
+        forms = tuple(grid._form for grid in self.grids)
+        return Request(self.op, dialect, forms, self.op.giving(real))
 
     @property
-    def operands(self) -> tuple[Any, ...]:
-        return (*self.tensors, *(operand for grid in self.grids for operand in grid._operands))
+    def operands(self) -> tuple[Array | float, ...]:
+        return (*self.tensors, *(operand for grid in self.grids for operand in grid._values))
 
     def problem(self, dialect: str) -> Problem:
-        return bind(
-            self.operation(dialect), list(map(numpy_adapter.spec_of, self.operands))
-        ).problem
+        return bind(self.request(dialect), list(map(numpy_adapter.spec_of, self.operands))).problem
 
-    def run(self, dialect: str, real: str = "float32") -> Array:
-        operation = self.op.operation(dialect, self.grids, real)
-        given = self.operands[len(self.tensors) :]
-        result: Array = numpy_adapter.execute(operation, self.tensors, given)[0]
-        return result
+    def run(self, dialect: str, real: Type = F32) -> Array:
+        return numpy_adapter.execute(self.request(dialect, real), self.operands)[0]
 
     def interpret(self, dialect: str, graph: Graph | None = None) -> Array:
         """Once, and unchecked: the dialect's graph, or another over the same operands."""
         problem = self.problem(dialect)
         problem = replace(problem, graph=Graph((graph or problem.graph).outputs))
-        if problem.layout.size <= _INTERPRETED:
+        if problem.size <= _INTERPRETED:
             return reference.run(problem, self.operands)[0][0]
         (spec,), program = problem.results, Program(problem)
         result: Array = np.ndarray(spec.shape, spec.type, strides=spec.strides)
@@ -198,7 +170,7 @@ def dialect_names(call: str, given: Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys(find(name).name for name in names))
 
 
-def as_numpy(array: Any, name: str, holds: str = "numbers") -> Array:
+def as_numpy(array: Any, name: str, *, floats: bool = False) -> Array:
     """Any library's array, on the host."""
     framework = framework_of(type(array))
     if framework == "torch":
@@ -209,12 +181,12 @@ def as_numpy(array: Any, name: str, holds: str = "numbers") -> Array:
         array = array.get()
     elif framework:
         array = np.asarray(array)
-    return numpy_adapter.as_array(array, name, holds)
+    return numpy_adapter.as_array(array, name, floats=floats)
 
 
-def codes_of(values: Any, codes: Int, name: str) -> Array:
+def codes_of(values: Any, codes: Format, name: str) -> Array:
     """Whole numbers of any type, in the type of the codes."""
-    array = as_numpy(values, name, "codes")
+    array = as_numpy(values, name)
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must hold integers, not {array.dtype}.")
     wrong = (array < codes.min) | (array > codes.max)
@@ -230,10 +202,10 @@ def on_host(call: str, params: Any) -> Grid:
         raise TypeError(
             f"{call}: params must be an Affine or a Range, not {type(params).__name__}."
         )
-    if params._form.signature is not None:
+    if params._form.is_checked:
         return params
     values = (
-        o if type(o) in (int, float) else as_numpy(o, f"{call}: params") for o in params._operands
+        o if type(o) in (int, float) else as_numpy(o, f"{call}: params") for o in params._values
     )
     first, second = values
     return rebuilt(params, first, second, params.axis, params.block_size)
@@ -249,18 +221,16 @@ def one_group(grid: Grid, index: int = 0) -> Grid:
     """One channel's or block's grid, with the same formulas, for a tensor of any shape."""
     if grid.axis is None:
         return grid
-    first, second = (o.flat[index] if np.ndim(o) else o for o in grid._operands)
-    return rebuilt(grid, first, second, 0, grid.block_size)
+    first, second = (o.flat[index] if np.ndim(o) else o for o in grid._values)
+    return rebuilt(grid, first, second, 0, min(grid._form.grouping.block_sizes, default=None))
 
 
 def _group_at(grid: Grid, at: tuple[int, ...]) -> Grid:
-    if grid.axis is None:
-        return grid
-    if grid.block_size is None:
-        return one_group(grid, at[grid.axis])
-    block = list(at)
-    block[grid.axis] //= grid.block_size
-    shape = np.broadcast_shapes(*map(np.shape, grid._operands))
+    if not (blocks := grid._form.grouping.blocks):
+        return grid if grid.axis is None else one_group(grid, at[grid.axis])
+    block, shape = list(at), np.broadcast_shapes(*map(np.shape, grid._values))
+    for axis, size in blocks.items():
+        block[axis] //= size
     return one_group(grid, int(np.ravel_multi_index(block, shape)) if shape else 0)
 
 
@@ -269,7 +239,7 @@ def zero_code(grid: Grid, dialect: str) -> int:
 
 
 def parameters(grid: Grid) -> dict[str, Any]:
-    return dict(zip(PARAMETER_NAMES[grid._kind], grid._operands, strict=True))
+    return {own.name: value for own, value in zip(grid._kind.parameters, grid._values, strict=True)}
 
 
 def differs(a: Array, b: Array) -> NDArray[np.bool_]:

@@ -11,18 +11,18 @@ import numpy as np
 from samebits.analysis.probes import probes, spread
 from samebits.analysis.report import Report, Table, plain
 from samebits.analysis.subject import (
-    Array,
     Grid,
     Subject,
     dialect_names,
     differs,
     on_host,
     one_group,
-    signature_of,
+    operator_of,
 )
 from samebits.dialects.registry import find
 from samebits.files.vector_formats import write_vectors
-from samebits.formula.types import float_type
+from samebits.formula.types import Array, float_type
+from samebits.operators.operator import CODES, REALS
 
 _SEPARATORS = 32  # for each other formula
 # Of each kind of probe, unless there are so few in all that every one is kept.
@@ -84,20 +84,20 @@ def vectors(
 
     They are `params` and float32 by default. Per channel, each channel has its own vectors.
     """
-    signature, grid = signature_of("vectors", op), on_host("vectors", params)
-    holds = list(signature.inputs.values())
-    inputs = inputs or [grid if kind == "codes" else "float32" for kind in holds]
+    signature, grid = operator_of("vectors", op), on_host("vectors", params)
+    holds = list(signature.tensors.values())
+    inputs = inputs or [grid if kind is CODES else "float32" for kind in holds]
     if not isinstance(inputs, list | tuple) or len(inputs) != len(holds):
         raise ValueError(
             f"vectors: inputs must list {len(holds)} for {signature.name}, not {inputs!r}."
         )
     operands = [
-        (np.zeros(1, float_type(own)) if kind == "floats" else (np.zeros(0, int), own))
+        (np.zeros(1, float_type(own)) if kind is REALS else (np.zeros(0, int), own))
         for own, kind in zip(inputs, holds, strict=True)
     ]
     blank = Subject.of("vectors", operands if len(holds) > 1 else operands[0], grid, op)
     grids = blank.grids
-    channels = {np.size(operand) for own in grids for operand in own._operands} - {1} or {1}
+    channels = {np.size(operand) for own in grids for operand in own._values} - {1} or {1}
     axes = {own.axis for own in grids if own.axis is not None}
     if any(own.block_size for own in grids) or len(channels) > 1 or len(axes) > 1:
         raise ValueError(
@@ -113,7 +113,7 @@ def vectors(
     *arrays, kinds = (
         [_along(min(axes), column) for column in zip(*rows, strict=True)] if axes else rows[0]
     )
-    columns = dict(zip((*signature.inputs, "expected"), arrays, strict=True))
+    columns = dict(zip((*signature.tensors, "expected"), arrays, strict=True))
     return Vectors(dialect, signature.name, grids, columns, kinds)
 
 

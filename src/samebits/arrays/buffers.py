@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from samebits.formula.types import Type
-from samebits.targets.cpu.memory import CACHE_LINE
-from samebits.targets.problem import Shape, Spec
+from samebits.compiler.cpu.memory import CACHE_LINE
+from samebits.compiler.problem import Spec
+from samebits.formula.types import Shape, Type
 
 POOLED_FROM_BYTES = 1 << 15
 POOL_BYTES = 1 << 29

@@ -6,32 +6,33 @@ from typing import Any
 import cupy
 import numpy as np
 
-from samebits.arrays.device import device_call, travels_by_value, uploaded, value_bits, value_spec
+from samebits.arrays.cache import prepared
+from samebits.arrays.device import DeviceCall, travels_by_value, uploaded, value_bits, value_spec
 from samebits.arrays.numpy import spec_of
 from samebits.arrays.overlap import clashes
+from samebits.compiler.cuda import driver
+from samebits.compiler.problem import Spec
 from samebits.libraries import describe
-from samebits.operations.operation import Operation
-from samebits.targets.cuda import driver
-from samebits.targets.problem import Spec
+from samebits.operators.request import Request
 
 
-def execute(
-    operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
-) -> list[Any]:
+def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[Any]:
+    count = len(request.operator.tensors)
+    tensors, parameters = operands[:count], operands[count:]
     if getattr(getattr(cupy.cuda, "runtime", None), "is_hip", False):
-        raise ValueError(f"{operation.call}: runs on CPUs and NVIDIA GPUs, not on ROCm.")
+        raise ValueError(f"{request.call}: runs on CPUs and NVIDIA GPUs, not on ROCm.")
     ordinal = next(t for t in tensors if isinstance(t, cupy.ndarray)).device.id
     held = [p for p in parameters if not travels_by_value(p) and type(p) is not np.ndarray]
     for array in (*tensors, *held, *([] if out is None else [out])):
         if not isinstance(array, cupy.ndarray) or array.device.id != ordinal:
             raise ValueError(
-                f"{operation.call}: the arrays must all be CuPy's, on GPU {ordinal}, "
+                f"{request.call}: the arrays must all be CuPy's, on GPU {ordinal}, "
                 f"but one is {describe(array)}."
             )
     with cupy.cuda.Device(ordinal):
-        operands = [_on_device(operand, ordinal, out) for operand in (*tensors, *parameters)]
+        operands = [_on_device(operand, ordinal, out) for operand in operands]
         specs = (value_spec(o) if travels_by_value(o) else spec_of(o) for o in operands)
-        call = device_call(operation, tuple(specs), None if out is None else spec_of(out))
+        call = prepared(DeviceCall, request, tuple(specs), None if out is None else spec_of(out))
         results = [] if out is None else [out]
         results += map(_empty, call.results[len(results) :])
         scratch = cupy.empty(call.program.scratch_bytes, np.uint8)

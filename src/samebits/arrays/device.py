@@ -1,31 +1,27 @@
-"""An operation, ready to run on arrays in a GPU's memory, whichever library owns them."""
+"""An request, ready to run on arrays in a GPU's memory, whichever library owns them."""
 
 import struct
 import weakref
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 
-from samebits.arrays.host import NUMBER_SPECS, REMEMBERED_CALLS
-from samebits.operations.binding import bind
-from samebits.operations.operation import Operation
-from samebits.targets.cuda.program import WORD, Program
-from samebits.targets.problem import Spec
+from samebits.arrays.host import NUMBER_SPECS
+from samebits.compiler.cuda.program import WORD, Program
+from samebits.compiler.problem import Spec
+from samebits.operators.binding import bind
+from samebits.operators.request import Request
 
 T = TypeVar("T")
 _double = struct.Struct("<d").pack
 
 
 class DeviceCall:
-    def __init__(self, operation: Operation, specs: tuple[Spec, ...], out: Spec | None) -> None:
-        problem = bind(operation, specs, out).problem
+    def __init__(self, request: Request, specs: tuple[Spec, ...], out: Spec | None) -> None:
+        problem = bind(request, specs, out).problem
         self.results = problem.results
         self.program = Program(problem)
-
-
-device_call = lru_cache(maxsize=REMEMBERED_CALLS)(DeviceCall)
 
 
 def travels_by_value(operand: Any) -> bool:

@@ -1,66 +1,70 @@
-"""Sends an operation to the adapter of its arrays' library."""
+"""Sends a request to the adapter of its arrays' library."""
 
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from numpy import ndarray
 
 from samebits import arrays
-from samebits.arrays import numpy as numpy_adapter
-from samebits.arrays.host import HostCall, remember
+from samebits.arrays import repeating
+from samebits.dialects.registry import find
 from samebits.libraries import constant_when_traced, framework_of
-from samebits.operations.operation import Operation
-
-# Calls on plain NumPy arrays with checked parameters, which need no second look.
-_seen: dict[tuple[Any, ...], HostCall] = {}
+from samebits.operators.operator import Operator
+from samebits.operators.request import Form, Given, Request
 
 
-def execute(
-    operation: Operation, tensors: tuple[Any, ...], parameters: tuple[Any, ...], out: Any = None
+def call(
+    operator: Operator,
+    dialect: str,
+    tensors: tuple[Any, ...],
+    grids: tuple[Given, ...] = (),
+    attributes: tuple[Any, ...] = (),
+    numbers: tuple[float, ...] = (),
+    out: Any = None,
 ) -> list[Any]:
-    """Every result of the operation. `out` takes the first."""
-    first, last = tensors[0], tensors[-1]
-    if type(first) is ndarray and type(last) is ndarray and out is None:
-        key: tuple[Any, ...] = (operation, len(parameters), first.dtype, first.shape, first.strides)
-        if len(tensors) > 1:
-            key += (last.dtype, last.shape, last.strides)
-        call = _seen.get(key) or _first_sight(key, operation, tensors, parameters)
-        if call:
-            return call.run(tensors + parameters)
+    """Every result of the operator. `out` takes the first."""
+    found = None
+    if type(tensors[0]) is ndarray and out is None:
+        found = repeating.repeat(operator, dialect, tensors, grids, attributes, numbers)
+        if type(found) is list:
+            return found
+    if type(dialect) is not str:
+        find(dialect)
+    forms: tuple[Form, ...] = ()
+    operands = tensors
+    for grid in grids:
+        forms += (grid._form,)
+        operands += grid._values
+    request = Request(operator, dialect, forms, attributes)
+    if isinstance(found, tuple):
+        repeating.prepare(found, request, operands + numbers)
+    return execute(request, operands + numbers, out)
+
+
+def execute(request: Request, operands: tuple[Any, ...], out: Any = None) -> list[Any]:
     if "keras" in sys.modules:
-        tensors, parameters = _without_keras(tensors), _without_keras(parameters)
-        first, last = tensors[0], tensors[-1]
-    framework = (
-        framework_of(type(first)) or framework_of(type(last)) or _tracing_framework(parameters)
-    )
-    return _adapter(framework).execute(operation, tensors, parameters, out)  # type: ignore[no-any-return]
+        # A Keras variable stands for an array of whichever library is its backend.
+        operands = tuple([o.value if framework_of(type(o)) == "keras" else o for o in operands])
+    framework = framework_of(type(operands[0])) or _framework_of_others(request, operands)
+    results: list[Any] = _adapter(framework).execute(request, operands, out)
+    return results
 
 
-def _first_sight(
-    key: tuple[Any, ...], operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any]
-) -> HostCall | None:
-    held = any(form.signature is None for form in operation.forms)
-    if held or any(numpy_adapter.as_array(tensor, "") is not tensor for tensor in tensors):
-        return None
-    return remember(_seen, key, numpy_adapter.prepare(operation, tensors, parameters))
+def _framework_of_others(request: Request, operands: Sequence[Any]) -> str:
+    for tensor in operands[1 : len(request.operator.tensors)]:
+        if framework := framework_of(type(tensor)):
+            return framework
+    # JAX code passes NumPy data beside traced parameters, which only JAX can then work with.
+    return "jax" if any("Tracer" in type(o).__name__ for o in operands) else "numpy"
 
 
-def _without_keras(operands: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A Keras variable stands for an array of whichever library is its backend."""
-    return tuple([o.value if framework_of(type(o)) == "keras" else o for o in operands])
-
-
-def _tracing_framework(parameters: Sequence[Any]) -> str | None:
-    """JAX code passes NumPy data beside traced parameters, which only JAX can then work with."""
-    traced = any("Tracer" in type(parameter).__name__ for parameter in parameters)
-    return "jax" if traced else None
-
-
-def _adapter(framework: str | None) -> Any:
-    _import(framework or "numpy")
-    return getattr(arrays, framework or "numpy")
+def _adapter(framework: str) -> ModuleType:
+    _import(framework)
+    adapter: ModuleType = getattr(arrays, framework)
+    return adapter
 
 
 @constant_when_traced

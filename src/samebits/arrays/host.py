@@ -1,46 +1,31 @@
-"""An operation, ready to run on arrays in the host's memory, whichever library owns them."""
+"""A request, ready to run on arrays in the host's memory, whichever library owns them."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from operator import call
-from typing import Any, TypeVar
 
 from samebits.arrays.buffers import allocator
-from samebits.formula.types import F64, I64
-from samebits.operations.binding import bind
-from samebits.operations.operation import Operation
-from samebits.targets.cpu.program import Program
-from samebits.targets.problem import Spec
+from samebits.compiler.cpu.program import Program
+from samebits.compiler.problem import Spec
+from samebits.formula.types import F64, I64, Array
+from samebits.operators.binding import bind
+from samebits.operators.request import Request
 
 NUMBER_SPECS = {float: Spec(F64, (), None), int: Spec(I64, (), None)}
-REMEMBERED_CALLS = 2048
-T = TypeVar("T")
 
 
 class HostCall:
-    def __init__(self, operation: Operation, specs: tuple[Spec, ...], out: Spec | None) -> None:
-        binding = bind(operation, specs, out)
-        self.fail = binding.fail
-        self.results = binding.problem.results
+    def __init__(self, request: Request, specs: tuple[Spec, ...], out: Spec | None) -> None:
+        binding = bind(request, specs, out)
+        self.fail, self.results = binding.fail, binding.problem.results
         self.allocators = [allocator(spec) for spec in self.results[out is not None :]]
         self.program = Program(binding.problem)
-        self.launch, self.address = self.program.launch, self.program.address
 
-    def run(self, operands: Sequence[Any]) -> list[Any]:
-        """On NumPy arrays and numbers. Gives the results that it allocates."""
-        allocators = self.allocators
-        results = [allocators[0]()] if len(allocators) == 1 else [*map(call, allocators)]
-        if failed := self.launch(self.address, 0, *operands, *results):
+    def launch(self, threads: int, *arrays: Array | float) -> None:
+        """On the operands and then the results, each an array, a number or an address."""
+        if failed := self.program.launch(self.program.address, threads, *arrays):
             self.fail(failed)
+
+    def run(self, operands: Sequence[Array | float]) -> list[Array]:
+        """Gives the results that it allocates."""
+        results = [allocate() for allocate in self.allocators]
+        self.launch(0, *operands, *results)
         return results
-
-
-host_call = lru_cache(maxsize=REMEMBERED_CALLS)(HostCall)
-
-
-def remember(cache: dict[Any, T], key: Any, value: T) -> T:
-    """For a cache that is read too often to keep track of what was used last."""
-    if len(cache) >= REMEMBERED_CALLS:
-        cache.clear()
-    cache[key] = value
-    return value

@@ -4,59 +4,56 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from samebits.arrays.host import NUMBER_SPECS, HostCall, host_call
+from samebits.arrays.cache import prepared
+from samebits.arrays.host import NUMBER_SPECS, HostCall
 from samebits.arrays.overlap import clashes
+from samebits.compiler.problem import Spec
+from samebits.formula.types import Array
 from samebits.libraries import describe
-from samebits.operations.operation import Operation
-from samebits.targets.problem import Spec
+from samebits.operators.operator import REALS
+from samebits.operators.request import Request
 
 
-def execute(
-    operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
-) -> list[Any]:
-    operands = [host_operand(operation, *item) for item in enumerate((*tensors, *parameters))]
-    arrays, parameters = operands[: len(tensors)], operands[len(tensors) :]
+def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[Array]:
+    operands = [host_operand(request, *item) for item in enumerate(operands)]
     if out is None:
-        return prepare(operation, arrays, parameters).run(operands)
-
+        return prepare(request, operands).run(operands)
     if not isinstance(out, np.ndarray):
-        raise TypeError(f"{operation.call}: out must be a NumPy array, not {type(out).__name__}.")
+        raise TypeError(f"{request.call}: out must be a NumPy array, not {type(out).__name__}.")
     if not out.flags.writeable:
-        raise ValueError(f"{operation.call}: out is read-only.")
+        raise ValueError(f"{request.call}: out is read-only.")
     if not out.dtype.isnative:
         native = out.view(out.dtype.newbyteorder())
-        results = execute(operation, tensors, parameters, native)
+        results = execute(request, operands, native)
         native.byteswap(inplace=True)
         return [out, *results[1:]]
-    arrays = [array.copy("K") if _clashes(array, out) else array for array in arrays]
-    call = prepare(operation, arrays, parameters, out)
-    return [out, *call.run((*arrays, *parameters, out))]
+    count = len(request.operator.tensors)
+    operands[:count] = (a.copy("K") if _clashes(a, out) else a for a in operands[:count])
+    return [out, *prepare(request, operands, out).run((*operands, out))]
 
 
-def prepare(
-    operation: Operation, arrays: Sequence[Any], parameters: Sequence[Any], out: Any = None
-) -> HostCall:
-    specs = tuple([spec_of(operand) for operand in (*arrays, *parameters)])
-    return host_call(operation, specs, None if out is None else spec_of(out))
+def prepare(request: Request, operands: Sequence[Any], out: Array | None = None) -> HostCall:
+    specs = tuple([spec_of(operand) for operand in operands])
+    return prepared(HostCall, request, specs, None if out is None else spec_of(out))
 
 
 def spec_of(operand: Any) -> Spec:
     return NUMBER_SPECS.get(type(operand)) or Spec(operand.dtype, operand.shape, operand.strides)
 
 
-def host_operand(operation: Operation, index: int, operand: Any) -> Any:
+def host_operand(request: Request, index: int, operand: Any) -> Any:
     """An operand as a NumPy array in this machine's byte order, or as the number that it is."""
-    tensors = operation.tensors
+    tensors = request.operator.tensors
     if index >= len(tensors):
         plain = type(operand) in NUMBER_SPECS or type(operand) is np.ndarray
-        return operand if plain else as_array(operand, f"{operation.call}: a parameter", "numbers")
+        return operand if plain else as_array(operand, f"{request.call}: a parameter")
     name = list(tensors)[index]
-    return as_array(operand, f"{operation.call}: {name}", tensors[name])
+    return as_array(operand, f"{request.call}: {name}", floats=tensors[name] is REALS)
 
 
-def as_array(tensor: Any, name: str, holds: str = "floats") -> NDArray[Any]:
+def as_array(tensor: Any, name: str, *, floats: bool = False) -> Array:
+    """With `floats`, Python numbers and lists become float32."""
     if type(tensor) is not np.ndarray:
         if hasattr(tensor, "mask") and isinstance(tensor, np.ndarray):
             raise TypeError(f"{name} is a masked array. Pass its .filled(value) instead.")
@@ -69,11 +66,11 @@ def as_array(tensor: Any, name: str, holds: str = "floats") -> NDArray[Any]:
             raise ValueError(
                 f"{name} is {describe(tensor)} that NumPy cannot read: {error}"
             ) from None
-        if holds == "floats" and not typed and tensor.dtype.kind in "iuf":
+        if floats and not typed and tensor.dtype.kind in "iuf":
             # As the runtimes take them. A list of NumPy's own numbers counts as one of Python's.
             with np.errstate(over="ignore"):
                 tensor = tensor.astype(np.float32)
-    array: NDArray[Any] = in_whole_bytes(tensor)
+    array: Array = in_whole_bytes(tensor)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
@@ -83,7 +80,7 @@ def in_whole_bytes(array: Any) -> Any:
     return array.astype(f"{name[:-1]}8") if name in ("int2", "int4", "uint2", "uint4") else array
 
 
-def _clashes(array: NDArray[Any], out: NDArray[Any]) -> bool:
+def _clashes(array: Array, out: Array) -> bool:
     if array is out or not np.may_share_memory(array, out):
         return False
     return clashes(array.ctypes.data, spec_of(array), out.ctypes.data, spec_of(out))

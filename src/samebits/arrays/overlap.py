@@ -1,6 +1,6 @@
 """Whether an `out` array could overwrite an input before it is read."""
 
-from samebits.targets.problem import Spec
+from samebits.compiler.problem import Spec
 
 
 def clashes(address: int, spec: Spec, out_address: int, out: Spec) -> bool:

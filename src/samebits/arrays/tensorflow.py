@@ -9,51 +9,50 @@ from tensorflow.python.eager.record import could_possibly_record, record_operati
 
 from samebits.arrays import numpy as numpy_adapter
 from samebits.arrays.buffers import aligned
+from samebits.dialects.grid import RangeGrid
 from samebits.libraries import framework_of
-from samebits.operations.binding import outline
-from samebits.operations.differentiation import passes
-from samebits.operations.operation import Operation
+from samebits.operators.binding import outline
+from samebits.operators.operator import Passes
+from samebits.operators.request import Request
 
 
-def execute(
-    operation: Operation, tensors: Sequence[Any], parameters: Sequence[Any], out: Any = None
-) -> list[Any]:
+def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[Any]:
     if out is not None:
-        raise TypeError(
-            f"{operation.call}: out cannot be used, as TensorFlow tensors never change."
-        )
+        raise TypeError(f"{request.call}: out cannot be used, as TensorFlow tensors never change.")
+    parameters = operands[len(request.operator.tensors) :]
     operands = [
         tf.convert_to_tensor(operand)
         if framework_of(type(operand)) == "tensorflow"
-        else numpy_adapter.host_operand(operation, index, operand)
-        for index, operand in enumerate((*tensors, *parameters))
+        else numpy_adapter.host_operand(request, index, operand)
+        for index, operand in enumerate(operands)
     ]
-    if operation.name == "fake_quantize" and (
-        could_possibly_record() or not tf.executing_eagerly()
-    ):
-        trainable = any(getattr(parameter, "trainable", False) for parameter in parameters)
-        return [_differentiable(operation, operands, trainable)]
-    return _run(operation, operands)
+    gradient = request.operator.gradient
+    if gradient and (could_possibly_record() or not tf.executing_eagerly()):
+        # A tape does not say which tensors it watches, so a range's ends always get gradients.
+        is_range = request.forms[-1].kind is RangeGrid
+        learns = any(
+            getattr(p, "trainable", False) or (is_range and framework_of(type(p)))
+            for p in parameters
+        )
+        return [_differentiable(request, operands, gradient(request, learns))]
+    return _run(request, operands)
 
 
-def _run(operation: Operation, operands: Sequence[Any]) -> list[Any]:
+def _run(request: Request, operands: Sequence[Any]) -> list[Any]:
     if tf.executing_eagerly():
-        return _run_now(operation, operands)
+        return _run_now(request, operands)
     held, filled = _tensors_among(operands)
-    shapes = [
-        (tuple(o.shape) if o.shape.rank is not None else None) if tf.is_tensor(o) else np.shape(o)
-        for o in operands
-    ]
-    if None in shapes:
+    if any(tensor.shape.rank is None for tensor in held):
         raise ValueError(
-            f"{operation.call}: a tensor's rank is unknown. Give it with tf.ensure_shape."
+            f"{request.call}: a tensor's rank is unknown. Give it with tf.ensure_shape."
         )
     types = [
         np.dtype(o.dtype.as_numpy_dtype) if tf.is_tensor(o) else np.result_type(o) for o in operands
     ]
-    expected = outline(operation, types, shapes)
+    shapes = [tuple(o.shape) if tf.is_tensor(o) else np.shape(o) for o in operands]
+    expected = outline(request, types, shapes)
     results = tf.py_function(
-        lambda *tensors: _run_now(operation, filled(tensors)),
+        lambda *tensors: _run_now(request, filled(tensors)),
         [tf.stop_gradient(tensor) for tensor in held],
         [tf.as_dtype(type) for type, _ in expected],
     )
@@ -70,20 +69,19 @@ def _tensors_among(operands: Sequence[Any]) -> tuple[list[Any], Any]:
     return [operand for operand in operands if tf.is_tensor(operand)], filled
 
 
-def _run_now(operation: Operation, operands: Sequence[Any]) -> list[Any]:
-    arrays = [_view(operation, o) if isinstance(o, tf.Tensor) else o for o in operands]
-    call = numpy_adapter.prepare(operation, arrays, ())
+def _run_now(request: Request, operands: Sequence[Any]) -> list[Any]:
+    arrays = [_view(request, o) if isinstance(o, tf.Tensor) else o for o in operands]
+    call = numpy_adapter.prepare(request, arrays)
     # TensorFlow adopts only aligned memory.
     results = [aligned(spec) for spec in call.results]
-    if failed := call.launch(call.address, 0, *arrays, *results):
-        call.fail(failed)
+    call.launch(0, *arrays, *results)
     return [_tensor(result) for result in results]
 
 
-def _view(operation: Operation, tensor: Any) -> Any:
+def _view(request: Request, tensor: Any) -> Any:
     if "CPU" not in tensor.backing_device:
         raise ValueError(
-            f"{operation.call}: a TensorFlow tensor is on {tensor.backing_device}, "
+            f"{request.call}: a TensorFlow tensor is on {tensor.backing_device}, "
             "but only those on the CPU are supported."
         )
     # `numpy()` would copy.
@@ -96,24 +94,18 @@ def _tensor(array: Any) -> Any:
     return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 
 
-def _differentiable(operation: Operation, operands: Sequence[Any], trainable: bool) -> Any:
+def _differentiable(request: Request, operands: Sequence[Any], plan: Passes) -> Any:
     held, filled = _tensors_among(operands)
-    # A tape does not say which tensors it watches, so a range's ends are always given gradients.
-    is_range = operation.forms[-1].kind == "range"
-    plan = passes(operation, trainable or (is_range and len(held) > 1))
 
     def forward(*tensors: Any) -> Any:
         inputs = filled(tensors)
 
         def backward(dy: Any) -> list[Any]:
             dx, *sums = _run(plan.backward, [tf.convert_to_tensor(dy), *inputs, *plan.extra])
-            gradients = [
-                dx,
-                *(map(_like_parameter, sums, inputs[1:]) if plan.learns else (None, None)),
-            ]
+            gradients = [dx, *map(_like_parameter, sums, inputs[1:]), *[None] * len(inputs)]
             return [gradients[index] for index, o in enumerate(inputs) if tf.is_tensor(o)]
 
-        return _run(operation, inputs)[0], backward
+        return _run(request, inputs)[0], backward
 
     if not tf.executing_eagerly():
         return tf.custom_gradient(forward)(*held)
@@ -128,5 +120,5 @@ def _like_parameter(gradient: Any, parameter: Any) -> Any:
     if not tf.is_tensor(parameter) or not parameter.dtype.is_floating:
         return None
     if gradient.shape.rank != parameter.shape.rank:
-        gradient = tf.reshape(tf.reduce_sum(gradient), tf.shape(parameter))
+        gradient = tf.reshape(gradient, tf.shape(parameter))
     return gradient if gradient.dtype == parameter.dtype else tf.cast(gradient, parameter.dtype)

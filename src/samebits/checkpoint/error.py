@@ -8,17 +8,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from samebits.arrays.dispatch import execute
+from samebits.arrays.dispatch import call
 from samebits.checkpoint.plans import Loss
 from samebits.checkpoint.selection import ignoring
-from samebits.operations.operation import Operation
+from samebits.formula import Value, cast, f64
+from samebits.formula.primitives import total
+from samebits.operators.operator import CODES, REALS, Gives, Operator
+from samebits.operators.trace import Trace
 from samebits.params import Quantized
+
+
+def _sums(trace: Trace, x: Value, codes: Value) -> list[Value]:
+    restored = cast(trace.dialect.apply("dequantize", codes, trace.grid(x.type)), x.type)
+    error = f64(restored) - f64(x)
+    return [total(error * error), total(f64(x) * f64(x))]
+
+
+_SQUARED_ERROR = Operator(
+    name="checkpoint.error:squared_error",
+    called="dequantize",
+    tensors={"x": REALS, "codes": CODES},
+    gives=Gives.FLOATS,
+    graph=_sums,
+)
 
 
 def squared_error(x: NDArray[Any], q: Quantized, dialect: str) -> tuple[float, float]:
     """The sums of the squares of `x` less `q`, dequantized to the type of `x`, and of `x`."""
-    operation = Operation("squared_error", dialect, (q.params._form,))
-    errors, squares = execute(operation, (x, q.codes), q.params._operands)
+    errors, squares = call(_SQUARED_ERROR, dialect, (x, q.codes), (q.params,))
     return float(errors.sum()), float(squares.sum())
 
 

@@ -11,9 +11,9 @@ from samebits.dialects.registry import find
 from samebits.files.json_text import parse_json
 from samebits.files.safetensors_file import entry_for, is_shape
 from samebits.files.stored import PIECE_BYTES, Entry
-from samebits.formula import Int
+from samebits.formats import Int
 from samebits.formula.types import U8, float_type
-from samebits.packing import packed_bits
+from samebits.operators.narrow_codes import packed_bits
 from samebits.params import Affine, Dynamic, Range
 
 FORMAT_VERSION = "2"

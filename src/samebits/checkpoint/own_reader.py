@@ -17,8 +17,7 @@ from samebits.files.reading import open_file
 from samebits.files.safetensors_file import entry_for, writing_safetensors
 from samebits.files.stored import Entry, Stored, TensorFile, Write, about
 from samebits.formula.types import float_type
-from samebits.ops import dequantize
-from samebits.packing import unpack
+from samebits.functions import dequantize, unpack
 from samebits.params import Quantized
 
 

@@ -23,13 +23,13 @@ from samebits.checkpoint.own_format import (
 )
 from samebits.checkpoint.plans import Job, Loss, Plan, copy_job, entries_of
 from samebits.checkpoint.selection import Selection, ignoring
+from samebits.dialects.grid import AffineGrid
 from samebits.dialects.registry import find
 from samebits.files.safetensors_file import entry_for, writing_safetensors
 from samebits.files.stored import Entry, Stored, TensorFile, Write, about
-from samebits.formula import AffineGrid, Int
+from samebits.formats import Int
 from samebits.formula.types import float_type
-from samebits.ops import quantize
-from samebits.packing import pack
+from samebits.functions import pack, quantize
 from samebits.params import Dynamic, Quantized
 
 _ADVISED_BLOCK = 32
@@ -83,7 +83,9 @@ class _Coder:
 
     def __init__(self, name: str, stored: Stored, dynamic: Dynamic, dialect: str) -> None:
         self.name, self.stored, self.dynamic, self.dialect = name, stored, dynamic, dialect
-        codes = dynamic.dtype
+        codes = Int.of(dynamic.dtype)
+        if isinstance(dynamic.axis, tuple):
+            raise ValueError("a checkpoint has blocks along one axis, not two.")
         self.record = Record(
             grid="affine" if find(dialect).grid is AffineGrid else "range",
             min=codes.min,

@@ -1,6 +1,6 @@
 """Options that several commands share, and the grids that they describe."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,16 +9,18 @@ from typer import Option
 
 from samebits.analysis.compare import Example
 from samebits.analysis.report import listed, number
-from samebits.analysis.subject import COMPARABLE, Grid, Signature, parameters
+from samebits.analysis.subject import Grid, comparable, input_grids, parameters
 from samebits.files.reading import OPENERS, read_array, split_selector
-from samebits.formula import F32, F64, Int
+from samebits.formats import Int
+from samebits.formula import F32, F64
 from samebits.formula.types import Type, float_type
+from samebits.operators.operator import REALS, Operator
 from samebits.params import Affine, Range
 
 _GRID, _OPERANDS = "The grid", "The inputs"
 
 
-def choice_of(operators: Sequence[Signature]) -> str:
+def choice_of(operators: Iterable[Operator]) -> str:
     return listed([op.name.replace("_", "-") for op in operators], "or") + "."
 
 
@@ -36,7 +38,7 @@ BlockSize = Annotated[
 Symmetric = Annotated[bool, Option("--symmetric", help="Centre the grid on zero.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Op = Annotated[str, Option(help=choice_of(COMPARABLE))]
+Op = Annotated[str, Option(help=choice_of(comparable()))]
 
 Scale = Annotated[
     str | None,
@@ -121,7 +123,7 @@ def grid(
 
 
 def input_forms(
-    op: Signature,
+    op: Operator,
     result: Grid,
     scales: Sequence[str] | None,
     zero_points: Sequence[str] | None,
@@ -129,7 +131,7 @@ def input_forms(
     scale_dtype: str,
 ) -> list[Grid | Type]:
     """For each input, its grid if it holds codes, or else its float type."""
-    count = op.input_grids
+    count = input_grids(op)
     zero_points = zero_points or ["0"] * count
     if len(scales or ()) != count or len(zero_points) != count:
         raise ValueError(
@@ -141,8 +143,8 @@ def input_forms(
         for scale, zero_point in zip(scales or (), zero_points, strict=True)
     )
     return [
-        float_type(dtype or F32) if holds == "floats" else next(grids, result)
-        for holds in op.inputs.values()
+        float_type(dtype or F32) if holds is REALS else next(grids, result)
+        for holds in op.tensors.values()
     ]
 
 

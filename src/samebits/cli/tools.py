@@ -12,12 +12,14 @@ from samebits.analysis.catalogue import Catalogue
 from samebits.analysis.file_comparison import ON_FLOATS, compare_file, compare_sample
 from samebits.analysis.plot import check_plot_path, plot
 from samebits.analysis.report import listed, printable
-from samebits.analysis.subject import SIGNATURES, Grid, Signature, signature_of
+from samebits.analysis.subject import Grid, operator_of
 from samebits.cli import options
 from samebits.cli.output import progress_bar, show
 from samebits.files.atomic import check_apart
 from samebits.files.reading import open_file, read_array, split_selector
 from samebits.formula.types import Type
+from samebits.operators.catalogue import public_operators
+from samebits.operators.operator import Gives, Operator
 
 _ARRAYS = "A .npy, .npz, .safetensors or .csv file. FILE:NAME picks an array or a column."
 
@@ -82,7 +84,7 @@ def explain(
     as_json: options.Json = False,
 ) -> None:
     """Follow one value through several dialects, and mark where they part."""
-    own = signature_of("explain", op)
+    own = operator_of("explain", op)
     axis = 0 if per_channel or block_size else None
     grid = options.grid(scale, zero_point, low, high, dtype, scale_dtype, axis, block_size)
     forms = options.input_forms(
@@ -109,7 +111,7 @@ def identify(
     as_json: options.Json = False,
 ) -> None:
     """Find the dialects that give the outputs that some device gave."""
-    own = signature_of("identify", op)
+    own = operator_of("identify", op)
     grid = options.grid(scale, zero_point, low, high, dtype, scale_dtype, axis)
     forms = options.input_forms(
         own, grid, input_scales, input_zero_points, input_dtype, scale_dtype
@@ -117,17 +119,19 @@ def identify(
     *sources, observed = files
     _check_count(own, sources)
     inputs = [
-        read_array(source, form.dtype if isinstance(form, Grid) else None)
+        read_array(source, sb.Int.of(form.dtype) if isinstance(form, Grid) else None)
         for source, form in zip(sources, forms, strict=True)
     ]
-    outputs = read_array(observed, sb.Int.of(grid.dtype.storage) if own.gives == "codes" else None)
+    outputs = read_array(
+        observed, sb.Int.of(grid.dtype.storage) if own.gives is Gives.CODES else None
+    )
     show(sb.identify(_operands(inputs, forms, bool(input_dtype)), outputs, grid, op), as_json)
 
 
-def _check_count(op: Signature, inputs: list[str]) -> None:
-    if len(inputs) != len(op.inputs):
+def _check_count(op: Operator, inputs: list[str]) -> None:
+    if len(inputs) != len(op.tensors):
         raise ValueError(
-            f"{op.name} takes {listed(list(op.inputs))}, but {len(inputs)} were given."
+            f"{op.name} takes {listed(list(op.tensors))}, but {len(inputs)} were given."
         )
 
 
@@ -162,7 +166,7 @@ def vectors(
     as_json: options.Json = False,
 ) -> None:
     """Write test vectors for an implementation of a dialect."""
-    own = signature_of("vectors", op)
+    own = operator_of("vectors", op)
     grid = options.grid(scale, zero_point, low, high, dtype, scale_dtype, axis)
     forms = options.input_forms(
         own, grid, input_scales, input_zero_points, input_dtype, scale_dtype
@@ -204,7 +208,7 @@ def dialects(as_json: options.Json = False) -> None:
 
 
 def inspect(
-    op: Annotated[str, typer.Argument(help=options.choice_of(SIGNATURES))],
+    op: Annotated[str, typer.Argument(help=options.choice_of(public_operators().values()))],
     dialect: options.Dialect,
     target: Annotated[str, typer.Option(help="cpu, or a GPU architecture such as sm_90.")] = "cpu",
     dtype: options.Dtype = "int8",

@@ -1,13 +1,15 @@
 """ExecuTorch's quantized add. What makes the kernel abort raises an exception here."""
 
+from dataclasses import replace
 from typing import Any
 
 from samebits.arguments import code_range, remembered
-from samebits.arrays.dispatch import execute
-from samebits.dialects.registry import find
-from samebits.formula import Int
+from samebits.arrays.dispatch import call
+from samebits.formats import Int
+from samebits.formula import Value, cast
 from samebits.formula.types import type_name
-from samebits.operations.operation import Operation
+from samebits.operators.arithmetic import ADD, between_grids
+from samebits.operators.trace import Trace
 from samebits.params import Affine
 
 _TYPES = ("uint8", "int8", "int16", "int32", "int64")
@@ -34,22 +36,20 @@ def add(
 ) -> Any:
     """The sum is clamped to the output's range and then cast, so in int8 a 200 becomes -56."""
     types = type_name(getattr(a, "dtype", type(a))), type_name(getattr(b, "dtype", type(b)))
-    operation, operands = _request(
+    grids, ends = _grids(
         *types,
-        dialect,
         *(a_scale, a_zero_point, a_quant_min, a_quant_max),
         *(b_scale, b_zero_point, b_quant_min, b_quant_max),
         *(out_scale, out_zero_point, out_quant_min, out_quant_max),
     )
     if a.shape != b.shape:
         raise ValueError(f"add: a has shape {tuple(a.shape)}, but b has shape {tuple(b.shape)}.")
-    return execute(operation, (a, b), operands, out)[0]
+    return call(_WRAPPING_ADD, dialect, (a, b), grids, (), ends, out)[0]
 
 
 @remembered
-def _request(
-    a_type: str, b_type: str, dialect: str, *numbers: Any
-) -> tuple[Operation, tuple[Any, ...]]:
+def _grids(a_type: str, b_type: str, *numbers: Any) -> tuple[tuple[Affine, ...], tuple[int, ...]]:
+    """Those of a, b and the sum, and the codes that the sum is clamped to."""
     for name, own in (("a", a_type), ("b", b_type)):
         if own not in _TYPES:
             raise TypeError(f"add: {name} must be an array of {', '.join(_TYPES)}, not {own}.")
@@ -58,10 +58,7 @@ def _request(
     grids = [
         _grid(name, a_type, *numbers[at : at + 4]) for name, at in (("a", 0), ("b", 4), ("out", 8))
     ]
-    operands = (*(operand for grid in grids for operand in grid._operands), *map(int, numbers[-2:]))
-    return Operation(
-        "add", find(dialect).name, tuple(grid._form for grid in grids), a_type
-    ), operands
+    return tuple(grids), tuple(map(int, numbers[-2:]))
 
 
 def _grid(name: str, storage: str, scale: float, zero_point: int, low: int, high: int) -> Affine:
@@ -80,3 +77,10 @@ def _grid(name: str, storage: str, scale: float, zero_point: int, low: int, high
         return Affine(scale, zero_point, code_range(*ends, name))
     except (TypeError, ValueError) as error:
         raise type(error)(str(error).replace("Affine: ", f"add: {name}_")) from None
+
+
+def _wrapped(trace: Trace, a: Value, b: Value) -> list[Value]:
+    return [cast(codes, a.type) for codes in between_grids(trace, a, b)]
+
+
+_WRAPPING_ADD = replace(ADD, name="compat.executorch:add", graph=_wrapped)

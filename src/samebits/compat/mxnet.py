@@ -3,10 +3,14 @@
 from typing import Any
 
 from samebits.arguments import remembered
-from samebits.arrays.dispatch import execute
-from samebits.dialects.registry import find
+from samebits.arrays.dispatch import call
+from samebits.dialects import derived, mxnet
+from samebits.dialects.grid import AffineGrid, RangeGrid
+from samebits.formula import FLOATS, Value, f32
 from samebits.formula.types import type_name
-from samebits.operations.operation import Operation
+from samebits.operators.operator import NUMBERS, Gives, Operator
+from samebits.operators.parameters import as_range
+from samebits.operators.trace import Trace, per_group
 from samebits.params import Dynamic, Range
 
 _MEASURED = Dynamic("uint8")
@@ -26,17 +30,34 @@ def quantize_asym(
     The range is the data's own unless both ends are given. Scale and shift have shape (1,).
     """
     kind = type_name(getattr(data, "dtype", None))
-    operation, operands = _request(kind, min_calib_range, max_calib_range, dialect)
-    codes, scale, shift = execute(operation, (data,), operands)
+    params = _grid(kind, min_calib_range, max_calib_range)
+    codes, scale, shift = call(_QUANTIZE_ASYM, dialect, (data,), (params,))
     return codes, scale, shift
 
 
 @remembered
-def _request(kind: str, low: Any, high: Any, dialect: str) -> tuple[Operation, tuple[Any, ...]]:
-    params: Range | Dynamic = _FIXED.get(kind, _MEASURED)
-    if kind not in _FIXED and low is not None and high is not None:
-        try:
-            params = Range(low, high, "uint8")
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"quantize_asym: min_calib_range, max_calib_range: {error}") from None
-    return Operation("quantize_asym", find(dialect).name, (params._form,)), params._operands
+def _grid(kind: str, low: float | None, high: float | None) -> Range | Dynamic:
+    if kind in _FIXED or low is None or high is None:
+        return _FIXED.get(kind, _MEASURED)
+    try:
+        return Range(low, high, "uint8")
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"quantize_asym: min_calib_range, max_calib_range: {error}") from None
+
+
+def _graph(trace: Trace, data: Value) -> list[Value]:
+    if data.type not in FLOATS and data.type.itemsize > 1:
+        raise TypeError(f"data must hold floats, int8 or uint8, not {data.type}.")
+    x = data if data.type in FLOATS else f32(data)
+    grid = trace.grid_for(x)
+    ends = as_range(grid) if isinstance(grid, AffineGrid) else grid.of_kind(RangeGrid, *grid.values)
+    return [derived.quantize(trace.dialect, x, grid), *per_group(*mxnet.scale_and_shift(ends))]
+
+
+_QUANTIZE_ASYM = Operator(
+    name="compat.mxnet:quantize_asym",
+    tensors={"data": NUMBERS},
+    gives=Gives.CODES,
+    single=lambda parameters: (1,),
+    graph=_graph,
+)

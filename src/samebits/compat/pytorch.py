@@ -3,8 +3,8 @@
 from typing import Any
 
 from samebits.arguments import code_range
-from samebits.formula import Int
-from samebits.ops import fake_quantize, quantize
+from samebits.formats import Int
+from samebits.functions import fake_quantize, quantize
 from samebits.params import Affine
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from samebits.arguments import code_range, index_argument, remembered
-from samebits.formula import Int
-from samebits.ops import fake_quantize, fake_quantize_grad, straight_through
+from samebits.formats import Int
+from samebits.functions import fake_quantize, fake_quantize_grad, straight_through
 from samebits.params import Dynamic, Range
 
 _ROUND_MODES = {"HALF_TO_EVEN": "tensorflow-qdq", "HALF_UP": "tensorflow-qdq-half-up"}
@@ -153,5 +153,5 @@ def _codes(num_bits: int, narrow_range: bool) -> Int:
 
 
 def _check_bits(num_bits: int, fewest: int, most: int) -> None:
-    if not fewest <= (index_argument(num_bits, "num_bits") or 0) <= most:
+    if not fewest <= index_argument(num_bits, "num_bits") <= most:
         raise ValueError(f"num_bits must be from {fewest} to {most}, not {num_bits}.")

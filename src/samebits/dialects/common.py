@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 
+from samebits.dialects.grid import AffineGrid, Grid
+from samebits.formats import Format, Int
 from samebits.formula import (
     F32,
     F64,
     FLOATS,
-    AffineGrid,
-    Grid,
-    Int,
     Value,
     cast,
-    clamp,
     f32,
     f64,
     is_finite,
@@ -22,15 +20,11 @@ from samebits.formula import (
     where,
 )
 from samebits.formula.graph import bypassed
-from samebits.formula.types import I32, I64, U64, Type
+from samebits.formula.op import Op
+from samebits.formula.types import I32, I64, U64
 from samebits.formula.value import Level
 
 ORDINARY_STEP = 2.0**-60
-
-
-def exact_float(codes: Int) -> Type:
-    """The narrower float type if it holds every code and every difference of two."""
-    return F32 if max(codes.steps, codes.max, -codes.min) <= 2**24 else F64
 
 
 def steps_from_zero(q: Value, grid: AffineGrid) -> Value:
@@ -52,25 +46,14 @@ def dequantize_in_float32(q: Value, grid: AffineGrid) -> Value:
     return f32(steps_from_zero(q, grid)) * f32(grid.scale)
 
 
-def clamp_to_codes(code: Value, codes: Int) -> Value:
-    """Saturate a rounded code, but stay in floats. NaN gives the lowest code."""
-    code = code if code.type == F64 else cast(code, exact_float(codes))
-    return clamp(code, codes.min, codes.max)
-
-
-def within_codes(code: Value, codes: Int) -> Value:
-    code = code if code.type == F64 else cast(code, exact_float(codes))
-    return (code >= codes.min) & (code <= codes.max)
-
-
 def replace_nan(code: Value, code_of_zero: Value) -> Value:
     return where(is_nan(code), code_of_zero, code)
 
 
-def as_zero_point(code: Value, codes: Int) -> Value:
+def as_zero_point(code: Value, codes: Format) -> Value:
     """A rounded code as the integer type that measured zero points have."""
     storage = I32 if codes.storage.itemsize < 4 else codes.storage
-    return saturate(code, Int(codes.min, codes.max, storage))
+    return saturate(code, Int(int(codes.min), int(codes.max), storage))
 
 
 def is_usable_scale(scale: Value) -> Value:
@@ -79,7 +62,9 @@ def is_usable_scale(scale: Value) -> Value:
 
 def unflushed(value: Value) -> Value:
     """Without flushing any element, which changes no code of a step above ORDINARY_STEP."""
-    return bypassed((value,), lambda step: step.op == "flush" and step.level == Level.ELEMENT, 0)[0]
+    return bypassed((value,), lambda step: step.op is Op.FLUSH and step.level == Level.ELEMENT, 0)[
+        0
+    ]
 
 
 def with_zero(low: Value, high: Value) -> tuple[Value, Value]:

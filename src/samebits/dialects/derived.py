@@ -1,28 +1,21 @@
-"""Operators that follow from a dialect's own formulas, written once for all dialects."""
+"""Formulas that follow from a dialect's own, written once for all dialects.
 
-from typing import Any
+A dialect may bring its own `fake_quantize(x, grid)`, `inside(x, grid)`, `pass_back(dy, inside,
+grid)`, `gradient(dy, x, grid)` and `learnable_gradient(dy, x, grid, grad_factor)`.
+"""
 
-from samebits.dialects.common import clamp_to_codes, replace_nan, within_codes
+from samebits.dialects.common import replace_nan
 from samebits.dialects.dialect import Dialect, Gradient
-from samebits.formula import (
-    FLOATS,
-    AffineGrid,
-    Grid,
-    Value,
-    cast,
-    f32,
-    saturate,
-    where,
-    widen,
-)
+from samebits.dialects.grid import AffineGrid, Grid
+from samebits.formula import FLOATS, Value, cast, where, widen
 
 
-def rounded(dialect: Dialect[Any], x: Value, grid: Grid) -> Value:
+def rounded(dialect: Dialect, x: Value, grid: Grid) -> Value:
     """The code of x before saturation. NaN takes the code of 0.0."""
-    code = dialect.quantize(x, grid)
+    code = dialect.apply("quantize", x, grid)
     if code.type not in FLOATS:
         return code
-    return replace_nan(code, without_nan(dialect.quantize(cast(0, x.type), grid), grid))
+    return replace_nan(code, without_nan(dialect.apply("quantize", cast(0, x.type), grid), grid))
 
 
 def without_nan(code: Value, grid: Grid) -> Value:
@@ -34,24 +27,20 @@ def without_nan(code: Value, grid: Grid) -> Value:
     )
 
 
-def quantize(dialect: Dialect[Any], x: Value, grid: Grid) -> Value:
-    return saturate(rounded(dialect, x, grid), grid.codes)
+def quantize(dialect: Dialect, x: Value, grid: Grid) -> Value:
+    return grid.codes.encode(rounded(dialect, x, grid))
 
 
-def fake_quantize(dialect: Dialect[Any], x: Value, grid: Grid) -> Value:
-    if dialect.fake_quantize:
-        return dialect.fake_quantize(x, grid)
-    code = rounded(dialect, x, grid)
-    if code.type in FLOATS and grid.codes.storage.itemsize <= 2:
-        # Staying in floats saves two conversions. Adding 0 is what they would do to -0.
-        return dialect.dequantize(f32(clamp_to_codes(code, grid.codes)) + 0, grid)
-    return dialect.dequantize(saturate(code, grid.codes), grid)
+def fake_quantize(dialect: Dialect, x: Value, grid: Grid) -> Value:
+    if dialect.has("fake_quantize"):
+        return dialect.apply("fake_quantize", x, grid)
+    return dialect.apply("dequantize", grid.codes.as_decoded(rounded(dialect, x, grid)), grid)
 
 
-def inside(dialect: Dialect[Any], x: Value, grid: Grid) -> Value:
-    if dialect.inside:
-        return dialect.inside(x, grid)
-    return within_codes(dialect.quantize(x, grid), grid.codes)
+def inside(dialect: Dialect, x: Value, grid: Grid) -> Value:
+    if dialect.has("inside"):
+        return dialect.apply("inside", x, grid)
+    return grid.codes.contains(dialect.apply("quantize", x, grid))
 
 
 def masked(dy: Value, mask: Value) -> Value:
@@ -60,35 +49,35 @@ def masked(dy: Value, mask: Value) -> Value:
     return dy * cast(mask, dy.type)
 
 
-def pass_back(dialect: Dialect[Any], dy: Value, mask: Value, grid: Grid) -> Value:
-    return dialect.pass_back(dy, mask, grid) if dialect.pass_back else masked(dy, mask)
+def pass_back(dialect: Dialect, dy: Value, mask: Value, grid: Grid) -> Value:
+    return (
+        dialect.apply("pass_back", dy, mask, grid) if dialect.has("pass_back") else masked(dy, mask)
+    )
 
 
-def straight_through(dialect: Dialect[Any], dy: Value, x: Value, grid: Grid) -> Gradient:
-    if dialect.gradient:
-        return dialect.gradient(dy, x, grid)
+def straight_through(dialect: Dialect, dy: Value, x: Value, grid: Grid) -> Gradient:
+    if dialect.has("gradient"):
+        return Gradient(*dialect.formulas["gradient"](dy, x, grid))
     return Gradient(pass_back(dialect, dy, inside(dialect, x, grid), grid))
 
 
 def learned_step(
-    dialect: Dialect[Any], dy: Value, x: Value, grid: Grid, learned: AffineGrid, factor: Value
+    dialect: Dialect, dy: Value, x: Value, grid: Grid, learned: AffineGrid, factor: Value
 ) -> Gradient:
     """LSQ (Esser et al., 2020). `grid` is `learned` in the dialect's own terms."""
     mask = inside(dialect, x, grid)
     dx = widen(pass_back(dialect, dy, mask, grid))
-    code = clamp_to_codes(rounded(dialect, x, grid), grid.codes)
+    code = grid.codes.clamp(rounded(dialect, x, grid))
     steps = cast(code - cast(learned.zero_point, code.type), dx.type)
     dy, x, scale, factor = (cast(value, dx.type) for value in (dy, x, learned.scale, factor))
     slope = where(mask, steps - x * (1 / scale), steps)
     return Gradient(dx, dy * slope * factor, where(mask, 0, -dy * scale * factor))
 
 
-def learned_range(
-    dialect: Dialect[Any], dy: Value, x: Value, grid: Grid, factor: Value
-) -> Gradient:
+def learned_range(dialect: Dialect, dy: Value, x: Value, grid: Grid, factor: Value) -> Gradient:
     """Each end of the range takes the gradient of the elements that it clamps."""
     mask = inside(dialect, x, grid)
-    code = dialect.quantize(x, grid)
+    code = dialect.apply("quantize", x, grid)
     middle = (grid.codes.min + grid.codes.max) // 2
     factor = cast(factor, widen(dy).type)
     return Gradient(

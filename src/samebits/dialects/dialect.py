@@ -1,14 +1,14 @@
 """What a dialect consists of."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from samebits.formula import AffineGrid, Grid, RangeGrid, Value
+from samebits.dialects.grid import AffineGrid, Grid
+from samebits.formula import Value
 
-G = TypeVar("G", AffineGrid, RangeGrid)
-
-
+# Each operator's record says which formula it calls, and with what.
+Formula: TypeAlias = Callable[..., Any]
 QUANTIZERS = ("quantize", "dequantize", "fake_quantize", "fake_quantize_grad")
 
 
@@ -18,13 +18,6 @@ class Gradient(NamedTuple):
     dx: Value
     first: Value | None = None
     second: Value | None = None
-
-
-class FusedObserver(NamedTuple):
-    """PyTorch's fused observer has arithmetic of its own, which depends on the device."""
-
-    measure: Callable[[Value, Value, Grid], AffineGrid]
-    average: Callable[[Value, Value, Value], Value]  # (old, new, averaging constant)
 
 
 class Verified(NamedTuple):
@@ -38,8 +31,8 @@ class Verified(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Dialect(Generic[G]):
-    """A runtime's arithmetic. Whatever is left as None is derived, or missing.
+class Dialect:
+    """A runtime's arithmetic. A formula that it lacks is derived, or its operator is missing.
 
     A formula that gives codes stops after rounding, in a float or an integer type. Saturation and
     the rule for NaN are applied to its result, once, for every dialect.
@@ -48,32 +41,33 @@ class Dialect(Generic[G]):
     name: str
     description: str
     verified: tuple[Verified, ...] = ()
-    grid: type[G]
-
-    quantize: Callable[[Value, G], Value]
-    dequantize: Callable[[Value, G], Value]
-    # (lowest, highest, grid without parameters) -> grid
-    measure: Callable[[Value, Value, Grid], G]
-    fake_quantize: Callable[[Value, G], Value] | None = None
-    # (a, its grid, b, its grid, the result's grid) -> code
-    add: Callable[[Value, G, Value, G, G], Value] | None = None
-    requantize: Callable[[Value, G, G], Value] | None = None
-
-    fused_observer: FusedObserver | None = None
-
-    # Where fake-quantize lets the gradient through.
-    inside: Callable[[Value, G], Value] | None = None
-    # (dy, inside, grid without parameters) -> dx, if that is not a plain product.
-    pass_back: Callable[[Value, Value, Grid], Value] | None = None
-    # (dy, x, grid), if there is more to it than passing dy back.
-    gradient: Callable[[Value, Value, G], Gradient] | None = None
-    # (dy, x, grid, grad_factor), with the zero point as it was learned, before rounding.
-    learnable_gradient: Callable[[Value, Value, G, Value], Gradient] | None = None
-
-    # Whether the parameters give a scale that the formulas can use; None if they all do.
-    usable: Callable[[G], Value | None] | None = None
-    # Formulas above that are ours, because the runtime has no such operator.
+    formulas: Mapping[str, Formula]
+    grid: type[Grid] = AffineGrid  # the kind that its formulas take
+    # Operators whose formulas are ours, because the runtime has no such operator.
     derived: tuple[str, ...] = ()
-    fractional_channel_zero_points: bool = False
-    # Where the runtime takes a negative scale, and a zero one that only multiplies.
+    # Operators in which the runtime takes a negative scale, and a zero one that only multiplies.
     signed_scales: tuple[str, ...] = ()
+    fractional_channel_zero_points: bool = False
+
+    def has(self, formula: str) -> bool:
+        return formula in self.formulas
+
+    def apply(self, formula: str, *operands: Value | Grid) -> Value:
+        result: Value = self.formulas[formula](*operands)
+        return result
+
+    def measure(self, low: Value, high: Value, grid: Grid) -> Grid:
+        result: Grid = self.formulas["measure"](low, high, grid)
+        return result
+
+    def variant(
+        self, name: str, description: str, *verified: Verified, **formulas: Formula
+    ) -> "Dialect":
+        """The same, but for some formulas."""
+        return replace(
+            self,
+            name=name,
+            description=description,
+            verified=verified or self.verified,
+            formulas={**self.formulas, **formulas},
+        )

@@ -2,8 +2,9 @@
 
 from samebits.dialects.common import dequantize_in_float32, steps_from_zero
 from samebits.dialects.dialect import QUANTIZERS, Dialect, Verified
+from samebits.dialects.grid import AffineGrid
 from samebits.dialects.measuring import executorch_rule
-from samebits.formula import AffineGrid, Value, cast, f32, rint, widen
+from samebits.formula import Value, cast, f32, rint, widen
 
 
 def quantize(x: Value, grid: AffineGrid) -> Value:
@@ -29,11 +30,12 @@ DIALECTS = (
         name="executorch",
         description="ExecuTorch's portable quantized kernels",
         verified=(Verified("executorch 1.5.1", "live"),),
-        grid=AffineGrid,
-        quantize=quantize,
-        dequantize=dequantize_in_float32,
-        measure=executorch_rule,
-        add=add,
+        formulas={
+            "quantize": quantize,
+            "dequantize": dequantize_in_float32,
+            "measure": executorch_rule,
+            "add": add,
+        },
         signed_scales=(*QUANTIZERS, "add"),
     ),
 )

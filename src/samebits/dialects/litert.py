@@ -1,8 +1,6 @@
 """LiteRT's builtin kernels: the reference ones, and the vector bodies of the optimized ones."""
 
-import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from samebits.dialects.common import as_zero_point, dequantize_in_float32, with_zero
@@ -18,9 +16,8 @@ from samebits.dialects.fixed_point import (
     shift_ties_away,
     small_product,
 )
+from samebits.dialects.grid import AffineGrid, Grid, Repeated
 from samebits.formula import (
-    AffineGrid,
-    Grid,
     Value,
     bitcast,
     branch,
@@ -125,19 +122,28 @@ def shifted_before(steps: Value, headroom: int, ratio: FixedPoint) -> Value:
 
 def optimized_addend(grid: AffineGrid) -> Addend:
     """Each type and each way of broadcasting has a loop of its own."""
-    broadcasts = grid.broadcast.strip("=") != ""
-    has_fast_loop = is_8_bit(grid) and re.fullmatch("=?(a=?b?|b=?a?)=?", grid.broadcast)
-    if broadcasts and not has_fast_loop:
+    runs = grid.broadcast.runs
+    fits_five_loops = runs.count(Repeated.A) <= 1 and runs.count(Repeated.B) <= 1
+    if grid.broadcast.repeats and not (is_8_bit(grid) and fits_five_loops):
         return rounded_twice
-    if grid.codes.min >= 0 or grid.broadcast[:1] in ("a", "b"):
+    if grid.codes.min >= 0 or grid.broadcast.innermost in (Repeated.A, Repeated.B):
         return floored_after
     return shifted_before
 
 
 def add_with(
-    addend: Addend, a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid
+    addend: Addend,
+    sign: int,
+    a: Value,
+    a_grid: AffineGrid,
+    b: Value,
+    b_grid: AffineGrid,
+    grid: AffineGrid,
 ) -> Value:
-    check_width("add", 16, a.type, b.type, *(own.codes.storage for own in (a_grid, b_grid, grid)))
+    """a + b, or a - b if `sign` is -1."""
+    check_width(
+        "arithmetic", 16, a.type, b.type, *(own.codes.storage for own in (a_grid, b_grid, grid))
+    )
     narrow = is_8_bit(a_grid, b_grid, grid)
     headroom = 20 if narrow else 15
     common = 2 * maximum(wide_scale(a_grid), wide_scale(b_grid))
@@ -146,23 +152,30 @@ def add_with(
         for q, own in ((a, a_grid), (b, b_grid))
     )
     to_output = quantize_multiplier(common / (2**headroom * wide_scale(grid)))
-    code = rescale_double(a_term + b_term, to_output) + i64(grid.zero_point)
+    code = rescale_double(signed_sum(a_term, sign, b_term), to_output) + i64(grid.zero_point)
     if not narrow:
-        return _or_by_shifting(code, a, a_grid, b, b_grid, grid)
+        return _or_by_shifting(code, sign, a, a_grid, b, b_grid, grid)
     are_bytes = a.type.itemsize == b.type.itemsize == 1
-    return _away_from_ties(code, [(a, a_grid), (b, b_grid)], grid) if are_bytes else code
+    return _away_from_ties(code, sign, [(a, a_grid), (b, b_grid)], grid) if are_bytes else code
 
 
-def _away_from_ties(code: Value, terms: list[tuple[Value, AffineGrid]], grid: AffineGrid) -> Value:
+def signed_sum(a: Value, sign: int, b: Value) -> Value:
+    return a + b if sign > 0 else a - b
+
+
+def _away_from_ties(
+    code: Value, sign: int, terms: list[tuple[Value, AffineGrid]], grid: AffineGrid
+) -> Value:
     """Fixed point is slow on vectors, and only near a tie can it differ from a sum in floats."""
     ratios = [f32(own.scale) / f32(grid.scale) for _, own in terms]
+    size = sum(ratios, f32(1))
+    ratios[1] = ratios[1] if sign > 0 else -ratios[1]
     position = f32(grid.zero_point)
     for (_, own), ratio in zip(terms, ratios, strict=True):
         position -= f32(own.zero_point) * ratio
     for (q, _), ratio in zip(terms, ratios, strict=True):
         position = fma(f32(q), ratio, position)
     # Each of these few roundings errs by 2^-24 of at most 256 * size, and fixed point's by less.
-    size = sum(ratios, f32(1))
     nearest = position + ROUNDER
     clear = abs(position - (nearest - ROUNDER)) < 0.5 - size * 2**-12
     estimate = clamp(
@@ -174,18 +187,24 @@ def _away_from_ties(code: Value, terms: list[tuple[Value, AffineGrid]], grid: Af
 def add_optimized(
     a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid
 ) -> Value:
-    return add_with(optimized_addend(grid), a, a_grid, b, b_grid, grid)
+    return add_with(optimized_addend(grid), 1, a, a_grid, b, b_grid, grid)
 
 
 def _or_by_shifting(
-    general: Value, a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid
+    general: Value,
+    sign: int,
+    a: Value,
+    a_grid: AffineGrid,
+    b: Value,
+    b_grid: AffineGrid,
+    grid: AffineGrid,
 ) -> Value:
     """With int16 and three powers of two, the finer input is shifted to the output's scale."""
     (a_power, a_is), (b_power, b_is), (power, out_is) = map(_power_of, (a_grid, b_grid, grid))
     applies = a_is & b_is & out_is & equal(maximum(a_power, b_power), power)
     a_term = shift_ties_away(i64(steps(a, a_grid)), power - a_power)
     b_term = shift_ties_away(i64(steps(b, b_grid)), power - b_power)
-    return branch(applies, a_term + b_term + i64(grid.zero_point), general)
+    return branch(applies, signed_sum(a_term, sign, b_term) + i64(grid.zero_point), general)
 
 
 def _power_of(grid: AffineGrid) -> tuple[Value, Value]:
@@ -193,6 +212,13 @@ def _power_of(grid: AffineGrid) -> tuple[Value, Value]:
     exponent = binary_exponent(wide_scale(grid) * 1.5)
     ratio = wide_scale(grid) / power_of_two(exponent)
     return exponent, (ratio > 2**-0.001) & (ratio < 2**0.001)
+
+
+def multiply(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:
+    check_width("arithmetic", 16, a.type, b.type, grid.codes.storage)
+    ratio = quantize_multiplier(wide_scale(a_grid) * wide_scale(b_grid) / wide_scale(grid))
+    product = i64(steps(a, a_grid)) * i64(steps(b, b_grid))
+    return rescale_double(product, ratio) + i64(grid.zero_point)
 
 
 def measure(low: Value, high: Value, grid: Grid) -> AffineGrid:
@@ -214,21 +240,25 @@ REFERENCE = Dialect(
     name="litert",
     description="LiteRT's reference kernels",
     verified=(Verified("ai-edge-litert 2.4.1", "live"),),
-    grid=AffineGrid,
-    quantize=quantize,
-    dequantize=dequantize_in_float32,
-    measure=measure,
-    add=partial(add_with, rounded_twice),
-    requantize=requantize,
-    signed_scales=(*QUANTIZERS, "requantize"),
+    formulas={
+        "quantize": quantize,
+        "dequantize": dequantize_in_float32,
+        "measure": measure,
+        "requantize": requantize,
+        "add": partial(add_with, rounded_twice, 1),
+        "subtract": partial(add_with, rounded_twice, -1),
+        "multiply": multiply,
+    },
+    signed_scales=(*QUANTIZERS, "requantize", "multiply"),
 )
-OPTIMIZED = replace(
-    REFERENCE,
-    name="litert-optimized",
-    description="LiteRT's optimized kernels, with no delegate",
+
+OPTIMIZED = REFERENCE.variant(
+    "litert-optimized",
+    "LiteRT's optimized kernels, with no delegate",
     quantize=quantize_optimized,
     dequantize=dequantize_optimized,
-    add=add_optimized,
     requantize=requantize_optimized,
+    add=add_optimized,
 )
+
 DIALECTS = (REFERENCE, OPTIMIZED)

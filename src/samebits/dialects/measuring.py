@@ -4,20 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from samebits.dialects.common import as_zero_point, with_zero
-from samebits.formula import (
-    AffineGrid,
-    Grid,
-    Int,
-    Value,
-    clamp,
-    equal,
-    f32,
-    f64,
-    is_finite,
-    maximum,
-    rint,
-    where,
-)
+from samebits.dialects.grid import AffineGrid, Grid
+from samebits.formats import Format
+from samebits.formula import Value, clamp, equal, f32, f64, is_finite, maximum, rint, where
 
 EPSILON = 2.0**-23
 SMALLEST_SCALE = 6.1e-5  # FBGEMM keeps the scale a normal float16
@@ -48,15 +37,11 @@ observer_rule = ObserverRule(lambda tensor, number: tensor / number)
 cuda_observer_rule = ObserverRule(lambda tensor, number: tensor * f32(1 / f64(number)))
 
 
-def moving_average(old: Value, new: Value, constant: Value) -> Value:
-    return old + constant * (new - old)
-
-
-def symmetric_middle(codes: Int) -> int:
+def symmetric_middle(codes: Format) -> int:
     """The middle of uint8 is 128, but that of any other unsigned range is rounded down."""
     if codes.min < 0:
         return 0
-    return 128 if (codes.min, codes.max) == (0, 255) else (codes.min + codes.max) // 2
+    return 128 if (codes.min, codes.max) == (0, 255) else int(codes.min + codes.max) // 2
 
 
 def fbgemm_rule(

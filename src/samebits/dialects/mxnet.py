@@ -1,10 +1,9 @@
 """MXNet's quantize_asym, in float32. Its shift is not an integer, so zero need not be a code."""
 
-from dataclasses import replace
-
 from samebits.dialects.common import is_usable_scale, symmetric_range, widened_until
 from samebits.dialects.dialect import Dialect, Verified
-from samebits.formula import Grid, RangeGrid, Value, f32, rint, round_away
+from samebits.dialects.grid import Grid, RangeGrid
+from samebits.formula import Value, f32, rint, round_away
 
 
 def scale_and_shift(grid: RangeGrid) -> tuple[Value, Value]:
@@ -21,7 +20,7 @@ def position(x: Value, grid: RangeGrid) -> Value:
     return scaled + shift
 
 
-def offset(code: Value, by: int) -> Value:
+def offset(code: Value, by: float) -> Value:
     return code + by if by else code
 
 
@@ -55,20 +54,16 @@ MXNET = Dialect(
     description="MXNet's quantize_asym: the native kernel, ties up",
     verified=(Verified("mxnet 1.9.1", "source"),),
     grid=RangeGrid,
-    quantize=quantize,
-    dequantize=dequantize,
-    measure=measure,
-    usable=usable,
+    formulas={"quantize": quantize, "dequantize": dequantize, "measure": measure, "usable": usable},
     derived=("dequantize",),
 )
 
 DIALECTS = (
     MXNET,
-    replace(
-        MXNET,
-        name="mxnet-onednn",
-        description="MXNet's quantize_asym as its wheels run it, through oneDNN: ties to even",
-        verified=(Verified("mxnet 1.9.1", "recording"),),
+    MXNET.variant(
+        "mxnet-onednn",
+        "MXNet's quantize_asym as its wheels run it, through oneDNN: ties to even",
+        Verified("mxnet 1.9.1", "recording"),
         quantize=quantize_onednn,
     ),
 )

@@ -1,16 +1,14 @@
 """ONNX Runtime's CPU provider."""
 
 import math
-from dataclasses import replace
 
 from samebits.dialects.common import as_zero_point, is_usable_scale, steps_from_zero, with_zero
 from samebits.dialects.dialect import QUANTIZERS, Dialect, Verified
+from samebits.dialects.grid import AffineGrid, Grid, Repeated
 from samebits.formula import (
     F16,
     F32,
     F64,
-    AffineGrid,
-    Grid,
     Value,
     bitcast,
     equal,
@@ -65,12 +63,19 @@ def dequantize(q: Value, grid: AffineGrid) -> Value:
 
 def add(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:
     """QLinearAdd. It does not commute, and it takes a repeated operand second."""
-    if grid.broadcast[:1] in ("a", ""):
+    if grid.broadcast.innermost in (Repeated.A, None):
         a, a_grid, b, b_grid = b, b_grid, a, a_grid
     a_ratio, b_ratio = scale_of(a_grid) / scale_of(grid), scale_of(b_grid) / scale_of(grid)
     zeros = fma(a_ratio, f32(a_grid.zero_point), b_ratio * f32(b_grid.zero_point))
     offset = f32(grid.zero_point) - zeros
     shifted = fma(f32(a), a_ratio, fma(f32(b), b_ratio, offset))
+    return rint(shifted)
+
+
+def multiply(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:
+    ratio = scale_of(a_grid) * scale_of(b_grid) / scale_of(grid)
+    product = f32(steps_from_zero(a, a_grid)) * f32(steps_from_zero(b, b_grid))
+    shifted = product * ratio + f32(grid.zero_point)
     return rint(shifted)
 
 
@@ -117,27 +122,27 @@ ONNXRUNTIME = Dialect(
     name="onnxruntime",
     description="ONNX Runtime's CPU provider, up to opset 21",
     verified=(Verified("onnxruntime 1.32.0", "live"),),
-    grid=AffineGrid,
-    quantize=quantize,
-    dequantize=dequantize,
-    measure=measure,
-    add=add,
-    usable=usable,
-    signed_scales=(*QUANTIZERS, "add"),
+    formulas={
+        "quantize": quantize,
+        "dequantize": dequantize,
+        "measure": measure,
+        "usable": usable,
+        "add": add,
+        "multiply": multiply,
+    },
+    signed_scales=(*QUANTIZERS, "add", "multiply"),
 )
 
 DIALECTS = (
     ONNXRUNTIME,
-    replace(
-        ONNXRUNTIME,
-        name="onnxruntime-opset23",
-        description="ONNX Runtime from opset 23, which divides by a float16 scale in float16",
+    ONNXRUNTIME.variant(
+        "onnxruntime-opset23",
+        "ONNX Runtime from opset 23, which divides by a float16 scale in float16",
         quantize=quantize_opset23,
     ),
-    replace(
-        ONNXRUNTIME,
-        name="onnxruntime-quantizer",
-        description="As onnxruntime, but measures as onnxruntime.quantization does",
+    ONNXRUNTIME.variant(
+        "onnxruntime-quantizer",
+        "As onnxruntime, but measures as onnxruntime.quantization does",
         measure=measure_as_quantizer,
     ),
 )

@@ -1,24 +1,17 @@
 """PyTorch's CPU operators, on x86 with FMA."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
-from samebits.dialects.common import (
-    clamp_to_codes,
-    dequantize_in_float32,
-    replace_nan,
-    steps_from_zero,
-    within_codes,
-)
+from samebits.dialects.common import dequantize_in_float32, replace_nan, steps_from_zero
 from samebits.dialects.derived import masked
-from samebits.dialects.dialect import QUANTIZERS, Dialect, FusedObserver, Gradient, Verified
-from samebits.dialects.measuring import fbgemm_rule, moving_average, observer_rule
+from samebits.dialects.dialect import QUANTIZERS, Dialect, Gradient, Verified
+from samebits.dialects.grid import AffineGrid
+from samebits.dialects.measuring import fbgemm_rule, observer_rule
 from samebits.formula import (
     F16,
     F32,
     F64,
     FLOATS,
-    AffineGrid,
     Value,
     cast,
     clamp,
@@ -96,9 +89,9 @@ def fake_quantize(x: Value, grid: AffineGrid) -> Value:
     code = fake_code(x, grid)
     if not grid.per_channel:
         # Here the source clamps before it casts to an integer, so NaN gives the lowest code.
-        return dequantize_in_float32(clamp_to_codes(code, grid.codes), grid)
+        return dequantize_in_float32(grid.codes.clamp(code), grid)
     code = replace_nan(code, rint(cast(grid.zero_point, code.type)))
-    code = clamp_to_codes(code, grid.codes)
+    code = grid.codes.clamp(code)
     # The source multiplies in float64. Two float32 factors give the same bits in float32.
     if x.type == F64 or has_float_zero_point(grid):
         code = f64(code) + 0  # it passes through an integer, which has no -0
@@ -108,7 +101,7 @@ def fake_quantize(x: Value, grid: AffineGrid) -> Value:
 def inside(x: Value, grid: AffineGrid) -> Value:
     code = fake_code(x, grid)
     if grid.per_channel:
-        return within_codes(code, grid.codes)
+        return grid.codes.contains(code)
     # Per tensor the bounds are rounded to the code's type, so 2^31 counts as an int32.
     return (code >= grid.codes.min) & (code <= grid.codes.max)
 
@@ -141,8 +134,8 @@ def learnable_gradient(
     """On the CPU the zero point is inside the rounding here, though not in the forward pass."""
     dy, x, grid = f32(dy), f32(x), backward_grid(grid)
     code = order(x, grid)
-    in_range = within_codes(code, grid.codes)
-    steps = f32(steps_from_zero(clamp_to_codes(code, grid.codes), grid))
+    in_range = grid.codes.contains(code)
+    steps = f32(steps_from_zero(grid.codes.clamp(code), grid))
     error = fma(steps, grid.scale, -x)
     terms = learnable_terms(dy, grid, f32(factor), steps, error, in_range)
     return Gradient(masked(dy, in_range), *terms)
@@ -163,38 +156,42 @@ def _addend(q: Value, grid: AffineGrid) -> Value:
     return fma(scale, f32(q), scale * -f32(grid.zero_point))
 
 
-FUSED_OBSERVER = FusedObserver(fbgemm_rule, moving_average)
+def multiply(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:
+    ratio = f32(a_grid.scale) * f32(b_grid.scale) * (1 / f32(grid.scale))
+    product = f32(steps_from_zero(a, a_grid) * steps_from_zero(b, b_grid))
+    scaled = product * ratio
+    rounded = rint(scaled) if grid.codes.bits <= 16 else f64(rint(scaled))
+    return rounded + cast(grid.zero_point, rounded.type)
+
 
 PYTORCH = Dialect(
     name="pytorch",
     description="PyTorch 2.12 and 2.14 on an x86 CPU; measures as its observers do",
     verified=(Verified("torch 2.14.1", "recording"), Verified("torch 2.13.0", "live")),
-    grid=AffineGrid,
-    quantize=quantize,
-    dequantize=dequantize,
-    measure=observer_rule,
-    fake_quantize=fake_quantize,
-    add=add,
-    fused_observer=FUSED_OBSERVER,
-    inside=inside,
-    learnable_gradient=learnable_gradient,
+    formulas={
+        "quantize": quantize,
+        "dequantize": dequantize,
+        "measure": observer_rule,
+        "fused_measure": fbgemm_rule,
+        "fake_quantize": fake_quantize,
+        "inside": inside,
+        "learnable_gradient": learnable_gradient,
+        "add": add,
+        "multiply": multiply,
+    },
+    signed_scales=(*QUANTIZERS, "add", "multiply"),
     fractional_channel_zero_points=True,
-    signed_scales=(*QUANTIZERS, "add"),
 )
 
 DIALECTS = (
     PYTORCH,
-    replace(
-        PYTORCH,
-        name="pytorch-fused",
-        description="As pytorch, but measures as the fused observer does",
-        measure=fbgemm_rule,
+    PYTORCH.variant(
+        "pytorch-fused", "As pytorch, but measures as the fused observer does", measure=fbgemm_rule
     ),
-    replace(
-        PYTORCH,
-        name="pytorch-2.13",
-        description="PyTorch 2.13, whose quantize has the zero point inside the rounding",
-        verified=(Verified("torch 2.13.0", "live"),),
+    PYTORCH.variant(
+        "pytorch-2.13",
+        "PyTorch 2.13, whose quantize has the zero point inside the rounding",
+        Verified("torch 2.13.0", "live"),
         quantize=quantize_2_13,
         add=add_2_13,
     ),

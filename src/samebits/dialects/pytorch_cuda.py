@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import partial
 
 from samebits.dialects import pytorch
-from samebits.dialects.common import clamp_to_codes, replace_nan, steps_from_zero, within_codes
+from samebits.dialects.common import replace_nan, steps_from_zero
 from samebits.dialects.derived import masked
-from samebits.dialects.dialect import QUANTIZERS, Dialect, FusedObserver, Gradient, Verified
+from samebits.dialects.dialect import QUANTIZERS, Dialect, Formula, Gradient, Verified
+from samebits.dialects.grid import AffineGrid
 from samebits.dialects.measuring import cuda_observer_rule, fbgemm_rule
-from samebits.formula import AffineGrid, Value, cast, clamp, f32, f64, fma, rint
+from samebits.formula import Value, cast, clamp, f32, f64, fma, rint
 
 Order = Callable[[Value, AffineGrid], Value]
 
@@ -54,7 +55,7 @@ def fake_quantize_2020(order: Order, x: Value, grid: AffineGrid) -> Value:
 
 
 def inside_2020(order: Order, x: Value, grid: AffineGrid) -> Value:
-    return within_codes(order(f32(x), grid), grid.codes)
+    return grid.codes.contains(order(f32(x), grid))
 
 
 def learnable_gradient_2020(
@@ -63,55 +64,56 @@ def learnable_gradient_2020(
     dy, x, grid, codes = f32(dy), f32(x), pytorch.backward_grid(grid), grid.codes
     # The patch did not touch the per-channel kernel.
     code = (pytorch.zero_point_before if grid.per_channel else order)(x, grid)
-    clamped = clamp_to_codes(code, codes)
+    clamped = codes.clamp(code)
     steps = f32(steps_from_zero(clamped, grid))
     error = steps * grid.scale - x
     # The branch comes after the clamp, so the lowest and highest codes count as out of range.
     interior = (clamped > codes.min) & (clamped < codes.max)
     terms = pytorch.learnable_terms(dy, grid, f32(factor), steps, error, interior)
-    return Gradient(masked(dy, within_codes(code, codes)), *terms)
+    return Gradient(masked(dy, codes.contains(code)), *terms)
 
 
 CUDA = Dialect(
     name="pytorch-cuda",
     description="PyTorch's CUDA kernels: quantize divides in float64",
     verified=(Verified("torch 2.11.0 on an H100", "recording"),),
-    grid=AffineGrid,
-    quantize=quantize,
-    dequantize=pytorch.dequantize_by_given_scale,
-    measure=cuda_observer_rule,
-    fake_quantize=fake_quantize,
-    fused_observer=FusedObserver(partial(fbgemm_rule, least_scale=0), moving_average),
-    inside=pytorch.inside,
-    learnable_gradient=learnable_gradient,
-    fractional_channel_zero_points=True,
+    formulas={
+        "quantize": quantize,
+        "dequantize": pytorch.dequantize_by_given_scale,
+        "measure": cuda_observer_rule,
+        "fused_measure": partial(fbgemm_rule, least_scale=0),
+        "fused_average": moving_average,
+        "fake_quantize": fake_quantize,
+        "inside": pytorch.inside,
+        "learnable_gradient": learnable_gradient,
+    },
     signed_scales=QUANTIZERS,
+    fractional_channel_zero_points=True,
 )
+_WHOLE_ZERO_POINTS = replace(CUDA, fractional_channel_zero_points=False)
 
 
-def _of_2020(order: Order) -> Dialect[AffineGrid]:
-    return replace(
-        CUDA,
-        fake_quantize=partial(fake_quantize_2020, order),
-        inside=partial(inside_2020, order),
-        learnable_gradient=partial(learnable_gradient_2020, order),
-        fractional_channel_zero_points=False,
-    )
+def _of_2020(order: Order) -> dict[str, Formula]:
+    return {
+        "fake_quantize": partial(fake_quantize_2020, order),
+        "inside": partial(inside_2020, order),
+        "learnable_gradient": partial(learnable_gradient_2020, order),
+    }
 
 
 DIALECTS = (
     CUDA,
-    replace(
-        _of_2020(pytorch.zero_point_after),
-        name="pytorch-patch",
-        description="PyTorch's CUDA source of 2020, once the zero point came after the rounding",
-        verified=(Verified("PyTorch commit 4d6110939a72", "source"),),
+    _WHOLE_ZERO_POINTS.variant(
+        "pytorch-patch",
+        "PyTorch's CUDA source of 2020, once the zero point came after the rounding",
+        Verified("PyTorch commit 4d6110939a72", "source"),
+        **_of_2020(pytorch.zero_point_after),
     ),
-    replace(
-        _of_2020(pytorch.zero_point_before),
-        name="pytorch-legacy",
-        description="PyTorch's CUDA source of 2020, with the zero point inside the rounding",
-        verified=(Verified("the parent of PyTorch commit 4d6110939a72", "source"),),
+    _WHOLE_ZERO_POINTS.variant(
+        "pytorch-legacy",
+        "PyTorch's CUDA source of 2020, with the zero point inside the rounding",
+        Verified("the parent of PyTorch commit 4d6110939a72", "source"),
         quantize=quantize_legacy,
+        **_of_2020(pytorch.zero_point_before),
     ),
 )

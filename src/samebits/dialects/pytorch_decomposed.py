@@ -4,10 +4,11 @@ import operator
 
 from samebits.dialects.common import steps_from_zero
 from samebits.dialects.dialect import QUANTIZERS, Dialect, Verified
-from samebits.dialects.measuring import observer_rule
-from samebits.dialects.pytorch import FUSED_OBSERVER, has_float_zero_point
+from samebits.dialects.grid import AffineGrid
+from samebits.dialects.measuring import fbgemm_rule, observer_rule
+from samebits.dialects.pytorch import has_float_zero_point
 from samebits.dialects.tensor_math import in_own_type, promoted
-from samebits.formula import AffineGrid, Value, cast, f32, f64, rint, trunc, widen
+from samebits.formula import Value, cast, f32, f64, rint, trunc, widen
 
 
 def quantize(x: Value, grid: AffineGrid) -> Value:
@@ -44,11 +45,12 @@ DIALECTS = (
         name="pytorch-decomposed",
         description="The quantized_decomposed operators that PT2E export uses",
         verified=(Verified("torch 2.13.0", "live"),),
-        grid=AffineGrid,
-        quantize=quantize,
-        dequantize=dequantize,
-        measure=observer_rule,
-        fused_observer=FUSED_OBSERVER,
+        formulas={
+            "quantize": quantize,
+            "dequantize": dequantize,
+            "measure": observer_rule,
+            "fused_measure": fbgemm_rule,
+        },
         fractional_channel_zero_points=True,
         signed_scales=QUANTIZERS,
     ),

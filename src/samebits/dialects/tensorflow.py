@@ -17,9 +17,8 @@ from samebits.dialects.common import (
 )
 from samebits.dialects.derived import masked
 from samebits.dialects.dialect import Dialect, Gradient, Verified
+from samebits.dialects.grid import Grid, RangeGrid
 from samebits.formula import (
-    Grid,
-    RangeGrid,
     Value,
     cast,
     clamp,
@@ -131,22 +130,24 @@ class FakeQuant:
         full = learnable_gradient(dy, x, grid, cast(1, dy.type))
         return full if grid.per_channel or self.learns_per_tensor else Gradient(full.dx)
 
-    def dialect(self, name: str, description: str, *verified: Verified) -> Dialect[RangeGrid]:
+    def dialect(self, name: str, description: str, *verified: Verified) -> Dialect:
         return Dialect(
             name=name,
             description=description,
             verified=verified,
             grid=RangeGrid,
-            quantize=self.quantize,
-            dequantize=dequantize,
-            measure=measure,
-            fake_quantize=self.fake_quantize,
-            inside=inside,
-            gradient=self.gradient,
-            learnable_gradient=learnable_gradient,
-            usable=usable,
+            formulas={
+                "quantize": self.quantize,
+                "dequantize": dequantize,
+                "measure": measure,
+                "usable": usable,
+                "fake_quantize": self.fake_quantize,
+                "inside": inside,
+                "pass_back": pass_back,
+                "gradient": self.gradient,
+                "learnable_gradient": learnable_gradient,
+            },
             derived=("quantize", "dequantize", "calibrate"),
-            pass_back=pass_back,
         )
 
 

@@ -9,11 +9,10 @@ import numpy as np
 from samebits.dialects.common import ORDINARY_STEP, unflushed, widened_until
 from samebits.dialects.derived import masked
 from samebits.dialects.dialect import Dialect, Gradient, Verified
+from samebits.dialects.grid import Grid, RangeGrid
 from samebits.formula import (
     F32,
     F64,
-    Grid,
-    RangeGrid,
     Value,
     cast,
     f32,
@@ -111,21 +110,23 @@ def gradient(dy: Value, x: Value, grid: RangeGrid) -> Gradient:
     return Gradient(pass_back(dy, inside(x, grid), grid), f32(0), f32(0))
 
 
-def _dialect(name: str, description: str, rounding: Rounding) -> Dialect[RangeGrid]:
+def _dialect(name: str, description: str, rounding: Rounding) -> Dialect:
     return Dialect(
         name=name,
         description=description,
         verified=(Verified("tensorflow 2.22.1", "live"),),
         grid=RangeGrid,
-        quantize=partial(quantize, rounding),
-        dequantize=dequantize,
-        measure=measure,
-        fake_quantize=partial(fake_quantize, rounding),
-        inside=inside,
-        gradient=gradient,
-        learnable_gradient=lambda dy, x, grid, factor: gradient(dy, x, grid),
+        formulas={
+            "quantize": partial(quantize, rounding),
+            "dequantize": dequantize,
+            "measure": measure,
+            "fake_quantize": partial(fake_quantize, rounding),
+            "inside": inside,
+            "pass_back": pass_back,
+            "gradient": gradient,
+            "learnable_gradient": lambda dy, x, grid, factor: gradient(dy, x, grid),
+        },
         derived=("quantize", "dequantize"),
-        pass_back=pass_back,
     )
 
 

@@ -1,12 +1,13 @@
 """LiteRT's default delegate. Whatever it declines is left to the optimized kernels."""
 
 from dataclasses import replace
+from functools import partial
 
 from samebits.dialects import litert
 from samebits.dialects.common import ORDINARY_STEP, dequantize_in_float32
 from samebits.dialects.fixed_point import binary_exponent, power_of_two, shift_ties_up
+from samebits.dialects.grid import AffineGrid
 from samebits.formula import (
-    AffineGrid,
     Value,
     f32,
     f64,
@@ -48,8 +49,11 @@ def requantize(q: Value, source: AffineGrid, grid: AffineGrid) -> Value:
     return _either((ratio >= 2**-8) & (ratio <= 128), code, declined, grid)
 
 
-def add(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:
-    declined = litert.add_optimized(a, a_grid, b, b_grid, grid)
+def add(
+    sign: int, a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid
+) -> Value:
+    """a + b, or a - b if `sign` is -1."""
+    declined = litert.OPTIMIZED.apply("add" if sign > 0 else "subtract", a, a_grid, b, b_grid, grid)
     if not accepts(a_grid, b_grid, grid):
         return declined
     a_ratio, b_ratio = (f64(f32(own.scale) / f32(grid.scale)) for own in (a_grid, b_grid))
@@ -58,9 +62,20 @@ def add(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: Affine
     a_multiplier, b_multiplier = (
         i32(rint(ratio * power_of_two(fraction_bits))) for ratio in (a_ratio, b_ratio)
     )
-    weighted = litert.steps(a, a_grid) * a_multiplier + litert.steps(b, b_grid) * b_multiplier
+    a_term, b_term = litert.steps(a, a_grid) * a_multiplier, litert.steps(b, b_grid) * b_multiplier
+    weighted = litert.signed_sum(a_term, sign, b_term)
     code = shift_ties_up(weighted, fraction_bits) + i32(grid.zero_point)
     return _either((smaller >= 2**-10) & (larger < 256), code, declined, grid)
+
+
+def multiply(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:
+    declined = litert.multiply(a, a_grid, b, b_grid, grid)
+    if not accepts(a_grid, b_grid, grid):
+        return declined
+    ratio = f32(a_grid.scale) * f32(b_grid.scale) / f32(grid.scale)
+    scaled = f32(litert.steps(a, a_grid) * litert.steps(b, b_grid)) * ratio
+    code = i32(saturate(rint(scaled) + f32(grid.zero_point), grid.codes))
+    return _either((ratio >= 2**-16) & (ratio < 256), code, declined, grid)
 
 
 def _either(accepted: Value, code: Value, declined: Value, grid: AffineGrid) -> Value:
@@ -68,14 +83,14 @@ def _either(accepted: Value, code: Value, declined: Value, grid: AffineGrid) -> 
 
 
 DIALECTS = (
-    replace(
-        litert.OPTIMIZED,
-        name="litert-xnnpack",
-        description="LiteRT's default: the XNNPACK delegate, or else the optimized kernels",
+    replace(litert.OPTIMIZED, signed_scales=()).variant(
+        "litert-xnnpack",
+        "LiteRT's default: the XNNPACK delegate, or else the optimized kernels",
         quantize=quantize,
         dequantize=dequantize,
-        add=add,
         requantize=requantize,
-        signed_scales=(),
+        add=partial(add, 1),
+        subtract=partial(add, -1),
+        multiply=multiply,
     ),
 )

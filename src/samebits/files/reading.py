@@ -11,7 +11,7 @@ from samebits.files.safetensors_file import open_safetensors
 from samebits.files.stored import Stored, TensorFile
 from samebits.files.stored import about as about
 from samebits.files.text_file import read_text
-from samebits.formula import Int
+from samebits.formats import Int
 
 _TEXT = (".csv", ".tsv", ".txt")
 

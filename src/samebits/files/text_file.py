@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from samebits.formula import Int
+from samebits.formats import Int
 
 MOST_BYTES = 1 << 28
 _FEW_LINES, _FEW_CELLS, _LONGEST_CELL = 500, 64, 1100  # A float64 in full has 1,077 characters.

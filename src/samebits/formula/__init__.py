@@ -3,7 +3,6 @@
 Calling a formula on symbolic values records a graph, which every target compiles.
 """
 
-from samebits.formula.grids import AffineGrid, Grid, RangeGrid
 from samebits.formula.primitives import (
     bitcast,
     branch,
@@ -31,7 +30,7 @@ from samebits.formula.primitives import (
     where,
     widen,
 )
-from samebits.formula.types import F16, F32, F64, FLOATS, Int
+from samebits.formula.types import F16, F32, F64, FLOATS
 from samebits.formula.value import Value
 
 __all__ = [
@@ -39,10 +38,6 @@ __all__ = [
     "F32",
     "F64",
     "FLOATS",
-    "AffineGrid",
-    "Grid",
-    "Int",
-    "RangeGrid",
     "Value",
     "bitcast",
     "branch",

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
-from samebits.formula.primitives import REDUCTIONS
+from samebits.formula.op import REDUCTIONS, Op
 from samebits.formula.value import Level, Value, node
 
 
@@ -19,7 +19,7 @@ class Graph:
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:
-        return tuple(value for value in self.steps if value.op == "input")
+        return tuple(value for value in self.steps if value.op is Op.INPUT)
 
     @cached_property
     def reductions(self) -> tuple[Value, ...]:
@@ -31,7 +31,7 @@ class Graph:
 
     @cached_property
     def has_totals(self) -> bool:
-        return any(value.op == "total" for value in self.reductions)
+        return any(value.op is Op.TOTAL for value in self.reductions)
 
 
 def steps_to(
@@ -39,15 +39,13 @@ def steps_to(
 ) -> tuple[Value, ...]:
     """Every step behind `results`, operands first, looking no further back than a `stop`."""
     found: dict[Value, None] = {}
-
-    def visit(value: Value) -> None:
-        if value not in found:
-            for arg in () if stop(value) else value.args:
-                visit(arg)
-            found[value] = None
-
-    for result in results:
-        visit(result)
+    pending = list(results)[::-1]
+    while pending:
+        value = pending[-1]
+        if missing := [arg for arg in (() if stop(value) else value.args) if arg not in found]:
+            pending += reversed(missing)
+        else:
+            found[pending.pop()] = None
     return tuple(found)
 
 
@@ -57,12 +55,6 @@ def hoisted(results: Iterable[Value]) -> tuple[Value, ...]:
     return tuple(value for value in steps if value.level == Level.GROUP)
 
 
-@cache
-def passes_before(value: Value) -> int:
-    """How many times the elements must be read before `value` is known."""
-    return max(map(passes_before, value.args), default=0) + (value.op in REDUCTIONS)
-
-
 def substitute(results: Iterable[Value], changes: Mapping[Value, Value]) -> tuple[Value, ...]:
     """`results`, rebuilt with some steps replaced."""
     results = tuple(results)
@@ -70,7 +62,7 @@ def substitute(results: Iterable[Value], changes: Mapping[Value, Value]) -> tupl
     for value in steps_to(results, stop=changes.__contains__):
         if value not in rebuilt:
             args = (rebuilt[arg] for arg in value.args)
-            fixed = value.op in ("input", "repeat", *REDUCTIONS)
+            fixed = value.op in (Op.INPUT, Op.REPEAT, *REDUCTIONS)
             level = value.level if fixed else None
             rebuilt[value] = node(value.op, value.type, *args, level=level, label=value.label)
     return tuple(rebuilt[result] for result in results)
@@ -86,11 +78,11 @@ def bypassed(
 
 
 def without_shortcuts(graph: Graph) -> Graph:
-    return Graph(bypassed(graph.outputs, lambda step: step.op == "shortcut", 2), graph.checks)
+    return Graph(bypassed(graph.outputs, lambda step: step.op is Op.SHORTCUT, 2), graph.checks)
 
 
 def usual_steps(results: Iterable[Value]) -> tuple[Value, ...]:
     """The steps behind `results` that run when every shortcut holds."""
-    steps = steps_to(results, stop=lambda value: value.op == "shortcut")
-    taken = [arg for step in steps if step.op == "shortcut" for arg in step.args[:2]]
+    steps = steps_to(results, stop=lambda value: value.op is Op.SHORTCUT)
+    taken = [arg for step in steps if step.op is Op.SHORTCUT for arg in step.args[:2]]
     return tuple(dict.fromkeys((*usual_steps(taken), *steps))) if taken else steps

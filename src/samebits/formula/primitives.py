@@ -3,14 +3,28 @@
 Floats round to nearest, ties to even, and keep denormals. Integers wrap.
 """
 
+from typing import Protocol
+
 import numpy as np
 
-from samebits.formula.types import BOOL, F16, F32, F64, FLOATS, HALVES, I32, I64, Int, Type
+from samebits.formula.op import Op
+from samebits.formula.types import BOOL, F16, F32, F64, FLOATS, HALVES, I32, I64, Type
 from samebits.formula.value import Level, Operand, Value, alike, constant, node, step
 
 # From 2^23 to 2^24 the float32s are the integers, so adding this rounds a small number to one,
 # and leaves it in the low bits.
 ROUNDER = 1.5 * 2**23
+
+
+class Limits(Protocol):
+    """A range of integers, and the type that they are kept in."""
+
+    @property
+    def min(self) -> float: ...
+    @property
+    def max(self) -> float: ...
+    @property
+    def storage(self) -> Type: ...
 
 
 def cast(value: Operand, type: Type) -> Value:
@@ -29,8 +43,9 @@ def cast(value: Operand, type: Type) -> Value:
     if (value.type in HALVES or type in HALVES) and F32 not in (value.type, type):
         return cast(f32(value), type)
     if value.type in FLOATS and type not in FLOATS:
-        return saturate(where(is_nan(value), 0, value), Int.of(type))
-    return node("cast", type, value)
+        own = np.iinfo(type)
+        return _saturated(where(is_nan(value), 0, value), own.min, own.max, type)
+    return node(Op.CAST, type, value)
 
 
 def f16(value: Operand) -> Value:
@@ -61,44 +76,44 @@ def widen(value: Value) -> Value:
 def bitcast(value: Value, type: Type) -> Value:
     if value.type.itemsize != type.itemsize or BOOL in (value.type, type):
         raise TypeError(f"bitcast needs number types of one size, not {value.type} and {type}.")
-    return node("bitcast", type, value)
+    return node(Op.BITCAST, type, value)
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
     """a * b + c in float32, rounded once. No other product is ever fused with a sum."""
-    return step("fma", a, b, c, takes=(F32,))
+    return step(Op.FMA, a, b, c, takes=(F32,))
 
 
 def rint(value: Value) -> Value:
     """The nearest integer; ties go to even."""
-    return step("rint", value, takes=(F32, F64))
+    return step(Op.RINT, value, takes=(F32, F64))
 
 
 def round_away(value: Value) -> Value:
     """The nearest integer; ties go away from zero, as with C's round."""
-    return step("round_away", value, takes=(F32, F64))
+    return step(Op.ROUND_AWAY, value, takes=(F32, F64))
 
 
 def floor(value: Value) -> Value:
-    return step("floor", value, takes=(F32, F64))
+    return step(Op.FLOOR, value, takes=(F32, F64))
 
 
 def trunc(value: Value) -> Value:
-    return step("trunc", value, takes=(F32, F64))
+    return step(Op.TRUNC, value, takes=(F32, F64))
 
 
 def copysign(magnitude: Operand, sign: Operand) -> Value:
-    return step("copysign", magnitude, sign, takes=(F32, F64))
+    return step(Op.COPYSIGN, magnitude, sign, takes=(F32, F64))
 
 
 def minimum(a: Operand, b: Operand) -> Value:
     """a if a < b, else b. So NaN on either side, or zeros of both signs, give b."""
-    return step("min", a, b)
+    return step(Op.MIN, a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Value:
     """a if a > b, else b. So NaN on either side, or zeros of both signs, give b."""
-    return step("max", a, b)
+    return step(Op.MAX, a, b)
 
 
 def clamp(value: Operand, low: Operand, high: Operand) -> Value:
@@ -107,7 +122,7 @@ def clamp(value: Operand, low: Operand, high: Operand) -> Value:
 
 
 def equal(a: Operand, b: Operand) -> Value:
-    return step("eq", a, b, gives=BOOL)
+    return step(Op.EQ, a, b, gives=BOOL)
 
 
 def is_nan(value: Value) -> Value:
@@ -122,13 +137,13 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
     if not isinstance(condition, Value) or condition.type != BOOL:
         raise TypeError("where needs a comparison first. For ==, write equal(a, b).")
     chosen, other = alike(a, b)
-    return node("where", chosen.type, condition, chosen, other)
+    return node(Op.WHERE, chosen.type, condition, chosen, other)
 
 
 def branch(condition: Value, a: Operand, b: Operand) -> Value:
     """As `where`, for costly alternatives: per tensor, only the chosen one is computed."""
     chosen = where(condition, a, b)
-    return node("branch", chosen.type, *chosen.args)
+    return node(Op.BRANCH, chosen.type, *chosen.args)
 
 
 def shortcut(exact: Value, valid: Value, cheap: Value) -> Value:
@@ -137,29 +152,33 @@ def shortcut(exact: Value, valid: Value, cheap: Value) -> Value:
     A kernel takes it where it holds for a whole vector. The interpreter never does, so
     comparing the two tests the promise.
     """
-    return node("shortcut", exact.type, *where(valid, cheap, exact).args)
+    return node(Op.SHORTCUT, exact.type, *where(valid, cheap, exact).args)
 
 
 def flush(value: Value) -> Value:
     """A denormal becomes the zero of its sign."""
-    return step("flush", value, takes=(F32, F64))
+    return step(Op.FLUSH, value, takes=(F32, F64))
 
 
-def saturate(value: Value, codes: Int) -> Value:
+def saturate(value: Value, codes: Limits) -> Value:
     """Clamp to the codes, truncate, and convert to their storage. NaN gives the lowest."""
+    return _saturated(value, int(codes.min), int(codes.max), codes.storage)
+
+
+def _saturated(value: Value, least: int, greatest: int, storage: Type) -> Value:
     if value.type not in FLOATS:
-        own = Int.of(value.type)
-        low, high = (min(max(end, own.min), own.max) for end in (codes.min, codes.max))
-        return cast(clamp(value, low, high), codes.storage)
+        own = np.iinfo(value.type)
+        low, high = (min(max(end, own.min), own.max) for end in (least, greatest))
+        return cast(clamp(value, low, high), storage)
     # float32 cannot hold 2^31 - 1, so clamp to the floats just inside and mend the ends after.
-    low, high = _inward(codes.min, value.type, np.inf), _inward(codes.max, value.type, -np.inf)
-    fits_int32 = codes.min >= -(2**31) and codes.max < 2**31
-    whole = node("to_integer", I32 if fits_int32 else codes.storage, clamp(value, low, high))
-    if low != codes.min:
-        whole = where(value >= low, whole, codes.min)
-    if high != codes.max:
-        whole = where(value > high, codes.max, whole)
-    return cast(whole, codes.storage)
+    low, high = _inward(least, value.type, np.inf), _inward(greatest, value.type, -np.inf)
+    fits_int32 = least >= -(2**31) and greatest < 2**31
+    whole = node(Op.TO_INTEGER, I32 if fits_int32 else storage, clamp(value, low, high))
+    if low != least:
+        whole = where(value >= low, whole, least)
+    if high != greatest:
+        whole = where(value > high, greatest, whole)
+    return cast(whole, storage)
 
 
 def _inward(end: int, type: Type, direction: float) -> int:
@@ -168,25 +187,23 @@ def _inward(end: int, type: Type, direction: float) -> int:
     return int(np.nextafter(nearest, type.type(direction)) if outside else nearest)
 
 
-def lowest(value: Value) -> Value:
-    """The least of each channel or block, skipping NaN: +inf if nothing is left."""
-    return node("lowest", value.type, value, level=Level.GROUP)
+def lowest(value: Value, level: Level = Level.GROUP) -> Value:
+    """The least of each group, or of the tensor, skipping NaN: +inf if nothing is left."""
+    return node(Op.LOWEST, value.type, value, level=level)
 
 
-def highest(value: Value) -> Value:
-    """The greatest of each channel or block, skipping NaN: -inf if nothing is left."""
-    return node("highest", value.type, value, level=Level.GROUP)
+def highest(value: Value, level: Level = Level.GROUP) -> Value:
+    """The greatest of each group, or of the tensor, skipping NaN: -inf if nothing is left."""
+    return node(Op.HIGHEST, value.type, value, level=level)
 
 
-def total(value: Value) -> Value:
-    """The float64 sum of each channel or block, in one order on every target."""
-    return node("total", F64, f64(value), level=Level.GROUP)
+def total(value: Value, level: Level = Level.GROUP) -> Value:
+    """The float64 sum of each group, in one order on every target, or of the groups' values."""
+    if level == Level.UNIFORM and value.level == Level.ELEMENT:
+        value = total(value)
+    return node(Op.TOTAL, F64, f64(value), level=level)
 
 
 def repeat(value: Value, level: Level) -> Value:
     """The same number, once for each group or element."""
-    return value if value.level == level else node("repeat", value.type, value, level=level)
-
-
-# Each reduction's result for no elements.
-REDUCTIONS = {"lowest": np.inf, "highest": -np.inf, "total": 0.0}
+    return value if value.level == level else node(Op.REPEAT, value.type, value, level=level)

@@ -1,13 +1,13 @@
-"""Number formats: the machine types of a formula's steps, and ranges of integer codes."""
+"""The machine types of a formula's steps."""
 
-import operator
-import re
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 Type: TypeAlias = np.dtype[Any]
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
 
 BOOL: Type = np.dtype(np.bool_)
 F16: Type = np.dtype(np.float16)
@@ -69,64 +69,3 @@ def float_type(dtype: object) -> Type:
     if name in FLOATS.names:
         return bfloat16() if name == "bfloat16" else np.dtype(name)
     raise TypeError(f"dtype must be float16, bfloat16, float32 or float64, not {dtype!r}.")
-
-
-@dataclass(frozen=True, init=False, repr=False)
-class Int:
-    """The codes from `min` to `max`, both included, kept in arrays of the type `storage`."""
-
-    min: int
-    max: int
-    storage: Type
-
-    def __init__(self, min: int, max: int, storage: object = None) -> None:
-        try:
-            low, high = operator.index(min), operator.index(max)
-        except TypeError:
-            raise TypeError(f"Int: min and max must be integers, not {min!r}, {max!r}.") from None
-        if low > high:
-            raise ValueError(f"Int: min ({low}) is above max ({high}).")
-        offered = [t for t in INTEGERS if storage is None or t.name == type_name(storage)]
-        if not offered:
-            raise TypeError(f"Int: storage must be an 8- to 64-bit integer type, not {storage!r}.")
-        fitting = [t for t in offered if np.iinfo(t).min <= low and high <= np.iinfo(t).max]
-        if not fitting:
-            room = "64 bits" if storage is None else f"storage {offered[0]}"
-            raise ValueError(f"Int: the codes from min {low} to max {high} do not fit in {room}.")
-        self.__dict__.update(min=low, max=high, storage=fitting[0])
-
-    @staticmethod
-    def of(dtype: object) -> "Int":
-        """The codes that a `dtype` argument stands for."""
-        if isinstance(dtype, Int):
-            return dtype
-        if ends := re.fullmatch(r"(-?\d{1,20})\.\.(-?\d{1,20})", type_name(dtype)):
-            return Int(int(ends[1]), int(ends[2]))
-        name = re.fullmatch(r"q?(u?)int(\d\d?)", type_name(dtype))
-        if not name or not 2 <= int(name[2]) <= 64:
-            raise (ValueError if isinstance(dtype, str) else TypeError)(
-                f'dtype must be a name such as "int8" or "uint4", a range such as "-127..127", '
-                f"an integer type or an Int, not {dtype!r}."
-            )
-        count = 1 << int(name[2])
-        return Int(0, count - 1) if name[1] else Int(-count // 2, count // 2 - 1)
-
-    @property
-    def steps(self) -> int:
-        return self.max - self.min
-
-    @property
-    def bits(self) -> int:
-        """The width of the smallest integer that holds every code, signed if one is negative."""
-        if self.min >= 0:
-            return max(self.max.bit_length(), 1)
-        return max(~self.min, self.max).bit_length() + 1
-
-    def __repr__(self) -> str:
-        usual = Int(self.min, self.max).storage == self.storage
-        return f"Int({self.min}, {self.max}" + (")" if usual else f", {self.storage.name!r})")
-
-    def __str__(self) -> str:
-        name = f"{'' if self.min < 0 else 'u'}int{self.bits}"
-        spellings = [name] * (self.bits > 1) + [f"{self.min}..{self.max}"]
-        return next((text for text in spellings if Int.of(text) == self), repr(self))

@@ -6,6 +6,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from samebits.formula.op import REDUCTIONS, Op
 from samebits.formula.types import BOOL, F32, F64, FLOATS, HALVES, INTEGERS, Type
 
 Operand: TypeAlias = "Value | float"
@@ -15,7 +16,7 @@ ARITHMETIC = (F32, F64, *INTEGERS)
 class Level(IntEnum):
     """How often a value changes, which decides the loop that it is computed in."""
 
-    UNIFORM = 0
+    UNIFORM = 0  # once per tensor
     GROUP = 1  # once per channel or block
     ELEMENT = 2
 
@@ -24,75 +25,76 @@ class Level(IntEnum):
 class Value:
     """One correctly rounded operation on earlier values. Equal steps are the same object."""
 
-    op: str
+    op: Op
     type: Type
     level: Level
     args: tuple["Value", ...]
-    label: Any  # an input's name, or a constant's bytes
+    label: str | bytes | None  # an input's name, or a constant's bytes
+    passes: int  # how many rounds of reduction must come before it
 
     __array_ufunc__ = None  # a NumPy number on the left defers to the reflected operators
 
     def __add__(self, other: Operand) -> "Value":
-        return step("add", self, other)
+        return step(Op.ADD, self, other)
 
     def __radd__(self, other: float) -> "Value":
-        return step("add", other, self)
+        return step(Op.ADD, other, self)
 
     def __sub__(self, other: Operand) -> "Value":
-        return step("sub", self, other)
+        return step(Op.SUB, self, other)
 
     def __rsub__(self, other: float) -> "Value":
-        return step("sub", other, self)
+        return step(Op.SUB, other, self)
 
     def __mul__(self, other: Operand) -> "Value":
-        return step("mul", self, other)
+        return step(Op.MUL, self, other)
 
     def __rmul__(self, other: float) -> "Value":
-        return step("mul", other, self)
+        return step(Op.MUL, other, self)
 
     def __truediv__(self, other: Operand) -> "Value":
-        return step("div", self, other, takes=(F32, F64))
+        return step(Op.DIV, self, other, takes=(F32, F64))
 
     def __rtruediv__(self, other: float) -> "Value":
-        return step("div", other, self, takes=(F32, F64))
+        return step(Op.DIV, other, self, takes=(F32, F64))
 
     def __neg__(self) -> "Value":
-        return step("neg", self) if self.type in FLOATS else 0 - self
+        return step(Op.NEG, self) if self.type in FLOATS else 0 - self
 
     def __abs__(self) -> "Value":
-        return step("abs", self) if self.type in FLOATS else step("max", self, -self)
+        return step(Op.ABS, self) if self.type in FLOATS else step(Op.MAX, self, -self)
 
     def __lt__(self, other: Operand) -> "Value":
-        return step("lt", self, other, gives=BOOL)
+        return step(Op.LT, self, other, gives=BOOL)
 
     def __le__(self, other: Operand) -> "Value":
-        return step("le", self, other, gives=BOOL)
+        return step(Op.LE, self, other, gives=BOOL)
 
     def __gt__(self, other: Operand) -> "Value":
-        return step("lt", other, self, gives=BOOL)
+        return step(Op.LT, other, self, gives=BOOL)
 
     def __ge__(self, other: Operand) -> "Value":
-        return step("le", other, self, gives=BOOL)
+        return step(Op.LE, other, self, gives=BOOL)
 
     def __and__(self, other: Operand) -> "Value":
-        return step("and", self, other, takes=(BOOL, *INTEGERS))
+        return step(Op.AND, self, other, takes=(BOOL, *INTEGERS))
 
     def __or__(self, other: Operand) -> "Value":
-        return step("or", self, other, takes=(BOOL, *INTEGERS))
+        return step(Op.OR, self, other, takes=(BOOL, *INTEGERS))
 
     def __xor__(self, other: Operand) -> "Value":
-        return step("xor", self, other, takes=(BOOL, *INTEGERS))
+        return step(Op.XOR, self, other, takes=(BOOL, *INTEGERS))
 
     def __invert__(self) -> "Value":
         return self ^ int(~np.zeros((), self.type))
 
     def __lshift__(self, count: Operand) -> "Value":
         """The count is taken modulo the type's width, in both shifts."""
-        return step("shl", self, count, takes=INTEGERS)
+        return step(Op.SHL, self, count, takes=INTEGERS)
 
     def __rshift__(self, count: Operand) -> "Value":
         """Rounds down, so a negative number stays negative."""
-        return step("shr", self, count, takes=INTEGERS)
+        return step(Op.SHR, self, count, takes=INTEGERS)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("A formula cannot branch on a value. Use where(condition, a, b).")
@@ -100,26 +102,30 @@ class Value:
     @property
     def number(self) -> Any:
         """A constant's value, as a NumPy scalar."""
+        assert isinstance(self.label, bytes)
         return np.frombuffer(self.label, self.type)[0]
 
     def __repr__(self) -> str:
-        if self.op == "constant":
+        if self.op is Op.CONSTANT:
             return str(self.number)
-        return str(self.label) if self.op == "input" else f"<{self.op}: {self.type}>"
+        return str(self.label) if self.op is Op.INPUT else f"<{self.op}: {self.type}>"
 
 
-_steps: dict[tuple[Any, ...], Value] = {}
+_steps: dict[tuple[object, ...], Value] = {}
 
 
-def node(op: str, type: Type, *args: Value, level: Level | None = None, label: Any = None) -> Value:
+def node(
+    op: Op, type: Type, *args: Value, level: Level | None = None, label: str | bytes | None = None
+) -> Value:
     if level is None:
         level = max((arg.level for arg in args), default=Level.UNIFORM)
     key = (op, type, level, args, label)
-    return _steps.setdefault(key, Value(*key))
+    passes = max((arg.passes for arg in args), default=0) + (op in REDUCTIONS)
+    return _steps.setdefault(key, Value(*key, passes))
 
 
 def argument(name: str, type: Type, level: Level) -> Value:
-    return node("input", type, level=level, label=name)
+    return node(Op.INPUT, type, level=level, label=name)
 
 
 def constant(number: float, type: Type) -> Value:
@@ -128,7 +134,7 @@ def constant(number: float, type: Type) -> Value:
     if type not in FLOATS and int(number) != number:
         raise TypeError(f"{number} is not an {type}. Cast the other operand to a float type.")
     with np.errstate(over="ignore"):
-        return node("constant", type, label=np.array(number, type).tobytes())
+        return node(Op.CONSTANT, type, label=np.array(number, type).tobytes())
 
 
 def alike(*operands: Operand) -> list[Value]:
@@ -142,11 +148,11 @@ def alike(*operands: Operand) -> list[Value]:
 
 
 def step(
-    op: str, *operands: Operand, takes: tuple[Type, ...] = ARITHMETIC, gives: Type | None = None
+    op: Op, *operands: Operand, takes: tuple[Type, ...] = ARITHMETIC, gives: Type | None = None
 ) -> Value:
     args = alike(*operands)
     type = args[0].type
     if type not in takes:
         remedy = " Widen it first, as in f32(x)." if type in HALVES else ""
-        raise TypeError(f"The step {op!r} does not take {type}.{remedy}")
+        raise TypeError(f"The step '{op}' does not take {type}.{remedy}")
     return node(op, type if gives is None else gives, *args)

@@ -8,7 +8,7 @@ import torch
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from samebits.arrays.torch_tensors import untraced
+from samebits.arrays.torch.tensors import untraced
 from samebits.torch.step import State
 
 

@@ -9,9 +9,9 @@ from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantiz
 
 from samebits.dialects.measuring import symmetric_middle
 from samebits.dialects.registry import find
-from samebits.operations.observing import AVERAGE, FUSED
 from samebits.params import Dynamic
 from samebits.torch.observers import new_observer
+from samebits.torch.observing import AVERAGE, FUSED
 from samebits.torch.quantizers import Learned, Observed
 
 _UINT8 = Dynamic("uint8")

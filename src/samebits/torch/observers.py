@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.ao import quantization
 
-from samebits.formula import Int
-from samebits.operations.observing import KINDS, MIN_MAX
+from samebits.formats import Int
 from samebits.params import Dynamic
+from samebits.torch.observing import KINDS, MIN_MAX
 
 SYMMETRIC = (torch.per_tensor_symmetric, torch.per_channel_symmetric)
 PER_CHANNEL = (torch.per_channel_affine, torch.per_channel_symmetric)

@@ -18,15 +18,15 @@ from torch.nn.parallel import DistributedDataParallel
 
 import samebits.torch.recording  # noqa: F401 (it defines samebits::quantizer)
 from samebits.arrays.torch import is_exporting_to_onnx, is_tracing
-from samebits.arrays.torch_tensors import is_jit_tracing
+from samebits.arrays.torch.tensors import is_jit_tracing
 from samebits.dialects.measuring import ObserverRule
 from samebits.dialects.registry import find
-from samebits.formula import Int
-from samebits.operations.observing import AVERAGE, FUSED, MIN_MAX
-from samebits.ops import fake_quantize
+from samebits.formats import Int
+from samebits.functions import fake_quantize
 from samebits.params import Affine
 from samebits.torch import exporting
 from samebits.torch.observers import PER_CHANNEL, SYMMETRIC, symmetric_zero_point
+from samebits.torch.observing import AVERAGE, FUSED, MIN_MAX
 from samebits.torch.step import Settings, State, fit_channels, sized, steps_of
 
 _AVERAGED = (AVERAGE, FUSED)
@@ -237,7 +237,10 @@ class Observed(Quantizer):
         state = self._state()
         if state.low is None:
             return state.scale, state.zero_point
-        if isinstance(find(self.dialect).measure, ObserverRule) or not state.low.numel():
+        if (
+            isinstance(find(self.dialect).formulas["measure"], ObserverRule)
+            or not state.low.numel()
+        ):
             return self.activation_post_process.calculate_qparams()
         scale, zero_point = self._grid(state)
         if (scale == 1).all():  # as at the start, though the observer may have run by itself

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from samebits.arrays import torch_kernels
-from samebits.arrays.torch import execute, execute_eagerly
-from samebits.arrays.torch_ops import is_exporting
-from samebits.formula import Int
-from samebits.operations.observing import FUSED
-from samebits.operations.operation import LEARNABLE, Form, Operation
+from samebits.arrays.torch import execute, execute_eagerly, kernels
+from samebits.arrays.torch.ops import is_exporting
+from samebits.compiler.problem import Grouping
+from samebits.dialects.grid import AffineGrid, Extremes
+from samebits.formats import Int
+from samebits.operators.request import Form, Request
+from samebits.operators.training import FAKE_QUANTIZE, Training
+from samebits.torch.observing import FUSED, OBSERVE, Observer
 
 # A switch's position where that is free to ask for, and otherwise the switch, for kernels to read.
 Switch = Tensor | int
@@ -53,10 +55,10 @@ class Step(NamedTuple):
     """The operations that the settings come to on one kind of device."""
 
     settings: Settings
-    observe: Operation
-    observe_rows: Operation  # for an input that has the channels first
-    quantize: Operation
-    quantize_if_on: Operation
+    observe: Request
+    observe_rows: Request  # for an input that has the channels first
+    quantize: Request
+    quantize_if_on: Request
 
     def run(
         self,
@@ -84,19 +86,19 @@ class Step(NamedTuple):
         fused = settings.observer == FUSED and not settings.learnable
         updating = quantizing if fused else observing
         if settings.observer and (observes or updating):
-            operation, seen = self.observe, x
+            request, seen = self.observe, x
             if not observes:
-                operation, seen = self.observe_rows, state.low
+                request, seen = self.observe_rows, state.low
             elif ranks:
-                operation, seen = self.observe_rows, self._extremes_of(ranks, x, state)
-            scale = self._update(operation, seen, state, constant, observing, updating, traced)
+                request, seen = self.observe_rows, self._extremes_of(ranks, x, state)
+            scale = self._update(request, seen, state, constant, observing, updating, traced)
 
         if not quantizes:
             return x
-        operation, switch = (self.quantize, ()) if on_host else (self.quantize_if_on, (quantizing,))
+        request, switch = (self.quantize, ()) if on_host else (self.quantize_if_on, (quantizing,))
         if not settings.learnable:
             operands = (x, scale, state.zero_point, *switch)
-            y: Tensor = (_execute if traced else execute_eagerly)(operation, operands)[0]
+            y: Tensor = (execute if traced else execute_eagerly)(request, operands)[0]
             return y
 
         zero_point = state.zero_point
@@ -110,7 +112,7 @@ class Step(NamedTuple):
             zero_point.data.masked_fill_(quantizing.bool(), settings.learned_middle)
         count = x.numel() * settings.highest if scales_gradient else 0
         rest = (zero_point, 1.0 / count**0.5 if count else 1.0, *switch)
-        return _learn(operation, x, state.scale, scale, rest, traced)
+        return _learn(request, x, state.scale, scale, rest, traced)
 
     def observed_grid(self, state: State) -> tuple[Tensor, Tensor]:
         """The scale and zero point for the extremes so far. The state stays as it is."""
@@ -118,7 +120,7 @@ class Step(NamedTuple):
         scale, zero_point = state.scale.expand(channels), state.zero_point.expand(channels)
         state = state._replace(scale=scale, zero_point=zero_point)
         operands = self._operands(state, 0.0, observing=0, updating=1)
-        _, _, scale, zero_point, _ = torch_kernels.run(self.observe_rows, (state.low, *operands))
+        _, _, scale, zero_point, _ = kernels.run(self.observe_rows, (state.low, *operands))
         return scale.reshape(-1), zero_point.reshape(-1)
 
     def _operands(
@@ -132,7 +134,7 @@ class Step(NamedTuple):
 
     def _update(
         self,
-        operation: Operation,
+        request: Request,
         x: Tensor,
         state: State,
         constant: float,
@@ -143,12 +145,12 @@ class Step(NamedTuple):
         """Updates the extremes and the grid in place. Gives the scale for this batch."""
         operands = self._operands(state, constant, observing, updating)
         if not traced:
-            call, words = torch_kernels.prepare(operation, (x, *operands))
+            call, words = kernels.prepare(request, (x, *operands))
             if call and call.replaceable >= 4:
                 scale = torch.empty_like(state.scale)
                 call.launch(*words, *words[1:5], scale.data_ptr())
                 return scale
-        *updated, scale = _execute(operation, (x, *operands))
+        *updated, scale = execute(request, (x, *operands))
         for old, new in zip(operands[:4], updated, strict=True):
             old.detach().copy_(new)
         return scale.reshape(state.scale.shape)
@@ -158,19 +160,15 @@ class Step(NamedTuple):
         low, high = (torch.full_like(state.low, end) for end in (math.inf, -math.inf))
         on = state.observing.new_ones(1)
         operands = self._operands(state._replace(low=low, high=high), 0.0, on, on)
-        low, high, _, _, scale = _execute(self.observe, (x, *operands))
+        low, high, _, _, scale = execute(self.observe, (x, *operands))
         both = torch.stack([-low, high], -1).float().masked_fill(scale.isnan()[..., None], math.inf)
         torch.distributed.all_reduce(both, torch.distributed.ReduceOp.MAX, ranks)
         both[..., 0].neg_()
         return both
 
 
-def _execute(operation: Operation, operands: tuple[Any, ...]) -> list[Tensor]:
-    return execute(operation, operands[:1], operands[1:])
-
-
 def _learn(
-    operation: Operation,
+    request: Request,
     x: Tensor,
     learned: Tensor,
     scale: Tensor,
@@ -180,14 +178,14 @@ def _learn(
     """Quantizes with `scale`, and sends its gradient to the parameter `learned`."""
     y: Tensor
     if scale is learned:
-        y = (_execute if traced else execute_eagerly)(operation, (x, learned, *rest))[0]
+        y = (execute if traced else execute_eagerly)(request, (x, learned, *rest))[0]
     elif traced:
-        y = _execute(operation, (x, learned - learned.detach() + scale.detach(), *rest))[0]
+        y = execute(request, (x, learned - learned.detach() + scale.detach(), *rest))[0]
     else:
         # The parameter itself must be saved, as in PyTorch, where a later pass may change it.
         kept, learned.data = learned.data, scale
         try:
-            y = execute_eagerly(operation, (x, learned, *rest))[0]
+            y = execute_eagerly(request, (x, learned, *rest))[0]
         finally:
             learned.data = kept
     return y
@@ -226,20 +224,22 @@ def _step(settings: Settings, own_dialect: str) -> Step:
 
     def form(lowest: int, highest: int, axis: int | None) -> Form:
         """Marked as checked, as a module keeps its own parameters valid."""
-        storage = Int(lowest, highest).storage.name
-        return Form("affine", lowest, highest, storage, axis, symmetric=settings.symmetric)
+        grouping = Grouping(() if axis is None else (axis,))
+        return Form(AffineGrid, Int(lowest, highest).spelling, grouping, settings.symmetric)
 
-    def observe(axis: int | None) -> Operation:
+    def observe(axis: int | None) -> Request:
         grid = form(settings.observed_lowest, settings.observed_highest, axis)
-        forms = (grid._replace(kind="observed"), grid)
-        return Operation("observe", dialect, forms, settings.observer or "")
+        forms = (grid._replace(kind=Extremes), grid)
+        return Request(OBSERVE, dialect, forms, Observer(settings.observer or ""))
 
-    grid = form(settings.lowest, settings.highest, axis)
-    quantize = Operation("fake_quantize", dialect, (grid,), LEARNABLE if settings.learnable else "")
+    def quantize(*, switched: bool) -> Request:
+        grid = form(settings.lowest, settings.highest, axis)
+        return Request(FAKE_QUANTIZE, dialect, (grid,), Training(settings.learnable, switched))
+
     return Step(
         settings,
         observe=observe(axis),
         observe_rows=observe(None if axis is None else 0),
-        quantize=quantize,
-        quantize_if_on=quantize._replace(switched=True),
+        quantize=quantize(switched=False),
+        quantize_if_on=quantize(switched=True),
     )

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits import ops
+from samebits import functions
 from samebits.analysis.audit.nodes import Node, Uncovered
 from samebits.analysis.report import Report, Table, plain
-from samebits.analysis.subject import Array, differs
+from samebits.analysis.subject import differs
 from samebits.dialects.registry import find
+from samebits.formula.types import Array
 
 _LITERT_DEFAULT = "litert-xnnpack"
 _LONGEST_TAIL = 15
@@ -126,11 +127,11 @@ def _watch(
 def _run(node: Node, dialect: str) -> Array:
     first, *others = (tuple(pair) for pair in zip(node.tensors, node.grids, strict=False))
     if node.op == "dequantize":
-        return np.asarray(ops.dequantize(first, dialect, node.output.dtype))  # type: ignore[arg-type]
+        return np.asarray(functions.dequantize(first, dialect, node.output.dtype))  # type: ignore[arg-type]
     if node.op == "quantize":
-        return np.asarray(ops.quantize(node.tensors[0], node.grids[0], dialect).codes)
+        return np.asarray(functions.quantize(node.tensors[0], node.grids[0], dialect).codes)
     return np.asarray(
-        getattr(ops, node.op)(first, *others, node.grids[-1], dialect, node.clamp).codes
+        getattr(functions, node.op)(first, *others, node.grids[-1], dialect, node.clamp).codes
     )
 
 
@@ -141,7 +142,7 @@ def _finding(node: Node, dialect: str, against: str) -> Finding | Uncovered:
         return Uncovered(node.name, node.kind, str(error))
     in_tail = dialect.startswith("litert-") and wrong.any() and not wrong[:-_LONGEST_TAIL].any()
     facts = (node.name, node.kind, wrong.size, int(wrong.sum()), bool(in_tail))
-    if node.op in ("add", "requantize") and not getattr(find(against), node.op):
+    if node.op in ("add", "requantize") and not find(against).has(node.op):
         return Finding(*facts, None, f"it has no {node.op}")
     try:
         return Finding(*facts, int(differs(_run(node, against), node.output).sum()), None)

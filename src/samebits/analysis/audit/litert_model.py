@@ -14,8 +14,8 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from samebits.analysis.audit.nodes import Input, Node, Uncovered, feeds
-from samebits.analysis.subject import Array
-from samebits.ops import quantize
+from samebits.formula.types import Array
+from samebits.functions import quantize
 from samebits.params import Affine
 
 RESOLVERS = {

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.analysis.subject import Array, Grid
+from samebits.analysis.subject import Grid
+from samebits.formula.types import Array
 from samebits.params import Dynamic
 
 GENERATED_LENGTH = 16  # of an axis that the model leaves open, other than the first

@@ -14,7 +14,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from samebits.analysis.audit.nodes import Input, Node, Uncovered, feeds
-from samebits.analysis.subject import Array
+from samebits.formula.types import Array
 from samebits.params import Affine, Dynamic
 
 _COVERED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearAdd")

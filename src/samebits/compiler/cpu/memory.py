@@ -1,0 +1,93 @@
+"""Vector loads and stores that never touch a byte outside their array."""
+
+from dataclasses import dataclass
+
+from samebits.compiler.cpu.isa import Isa
+from samebits.compiler.ir import Reg
+from samebits.compiler.lowering import first_lanes
+from samebits.compiler.narrow_items import (
+    byte_offset,
+    from_stored,
+    stored_counts,
+    stored_type,
+    to_stored,
+)
+from samebits.formula.types import PACKED_BITS, Type
+
+CACHE_LINE = 64
+PREFETCH_BYTES = 4096
+STREAMING = "!0 = !{i32 1}\n"
+
+
+@dataclass(frozen=True)
+class Span:
+    """`lanes` items from `start`, of which only the first `count` exist, if that is given."""
+
+    start: Reg
+    lanes: int
+    count: Reg | None = None
+
+
+@dataclass(frozen=True)
+class Items:
+    """An array from some item on. Spans of packed items start on whole bytes."""
+
+    address: Reg
+    type: Type
+    isa: Isa
+    readable: Reg | None = None  # how many items may be read from `address` on
+
+    def load(self, span: Span) -> Reg:
+        code, stored = self.address.code, stored_type(self.type, span.lanes)
+        address = self.address.at(byte_offset(span.start, self.type))
+        if span.count is None:
+            return from_stored(address.load(stored), self.type, span.lanes)
+        if self._has_masks:
+            mask, zeros = first_lanes(span.count, span.lanes), f"{stored} zeroinitializer"
+            return code.call(stored, "llvm.masked.load.v.p0", address, "i32 1", mask, zeros)
+        spare = code.stack(stored)
+        whole = span.start + span.lanes <= self.readable if self.readable else code.literal(0, "i1")
+        for in_bounds in code.branches(whole):
+            if in_bounds:
+                spare.store(address.load(stored))
+            else:
+                spare.store(code.literal("zeroinitializer", stored))
+                self._copy(spare, address, span.lanes, span.count)
+        return from_stored(spare.load(stored), self.type, span.lanes)
+
+    def store(self, span: Span, vector: Reg, *, streaming: bool = False) -> None:
+        code = self.address.code
+        address = self.address.at(byte_offset(span.start, self.type))
+        if streaming:
+            address.store(
+                vector, min(span.lanes * self.type.itemsize, CACHE_LINE), ", !nontemporal !0"
+            )
+        elif span.count is None:
+            address.store(to_stored(vector, self.type, span.lanes))
+        elif self._has_masks:
+            mask = first_lanes(span.count, span.lanes)
+            code.call("void", "llvm.masked.store.v.p0", vector, address, "i32 1", mask)
+        else:
+            spare = code.stack(stored_type(self.type, span.lanes))
+            spare.store(to_stored(vector, self.type, span.lanes, span.count))
+            self._copy(address, spare, span.lanes, span.count)
+
+    def prefetch(self, span: Span) -> None:
+        """Asks for what will be read a little later. Past an array's end that does nothing."""
+        ahead = self.address.at(byte_offset(span.start, self.type) + PREFETCH_BYTES)
+        for line in range(0, span.lanes * self.type.itemsize, CACHE_LINE):
+            ahead.code.call("void", "llvm.prefetch.p0", ahead.at(line), "i32 0", "i32 3", "i32 1")
+
+    @property
+    def _has_masks(self) -> bool:
+        return self.type not in PACKED_BITS and self.isa.masks(self.type.itemsize)
+
+    def _copy(self, to: Reg, source: Reg, lanes: int, count: Reg) -> None:
+        """One move for each set bit of the count, which is cheaper than a loop or a call."""
+        piece, count = stored_counts(self.type, lanes, count)
+        size = self.type.itemsize
+        while piece:
+            with to.code.when((count & piece).differs(0)):
+                done = (count & -2 * piece) * size
+                to.at(done).store(source.at(done).load(f"<{piece * size} x i8>"))
+            piece //= 2

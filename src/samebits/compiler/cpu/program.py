@@ -1,0 +1,99 @@
+"""A problem, compiled for the CPU."""
+
+from array import array
+
+from samebits.compiler import llvm
+from samebits.compiler.cpu.isa import Isa
+from samebits.compiler.cpu.jit import jit
+from samebits.compiler.cpu.map_kernel import KernelSpec, can_shift_lanes, kernel_ir
+from samebits.compiler.cpu.memory import CACHE_LINE
+from samebits.compiler.cpu.spans import STEP
+from samebits.compiler.cpu.strided import walk_record
+from samebits.compiler.map.position import geometry
+from samebits.compiler.map.schedule import Stage, schedule
+from samebits.compiler.map.tiling import LANES
+from samebits.compiler.problem import Problem, is_packed
+from samebits.formula.value import Level
+
+ELEMENTS_PER_THREAD = 16384  # fewer are done before another thread could start on them
+MANY_ROWS = 256  # enough short ones to be worth a kernel of their own
+STREAM_FROM_BYTES = 24 << 20  # more than this, read and written, will not stay in cache
+
+
+class Program:
+    """Run it as `launch(address, threads, *operands, *results)`, which gives the failed checks.
+
+    With 0 threads our own pool is used. Any other count goes to OpenMP, if that was adopted.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        plan = schedule(problem)
+        self._records: list[array[int]] = []
+        stages = [self._stage(stage) for stage in plan.stages]
+        offsets = plan.scratch_offsets
+        numbers = sum(1 << i for i, spec in enumerate(problem.specs) if spec.strides is None)
+        arrays = len(problem.specs) + len(problem.results)
+        is_long = problem.size >= 2 * ELEMENTS_PER_THREAD
+        header = [len(stages), arrays, numbers, len(offsets), plan.scratch_bytes, is_long]
+        self.address = self._record([*header, *stages, *offsets])
+        self.launch = jit().launch
+
+    def _stage(self, stage: Stage) -> int:
+        tiling = stage.tiling
+        size = max(tiling.slabs * tiling.extent, 1)
+        least_tiles = max(-(-ELEMENTS_PER_THREAD * tiling.tiles // size), 1)
+        words = [jit().kernel(_kernel_spec(stage)), tiling.tiles, least_tiles, stage.revisits]
+        words += geometry(tiling)
+        for buffer, walk in stage.places:
+            words += [buffer, self._record(walk_record(walk)) if walk else 0]
+        return self._record(words + [1 << check.number for check in stage.checks])
+
+    def _record(self, words: list[int]) -> int:
+        self._records.append(array("q", words))
+        return self._records[-1].buffer_info()[0]
+
+
+def _kernel_spec(stage: Stage) -> KernelSpec:
+    strided = tuple(place.walk is not None for place in stage.places)
+    return KernelSpec(
+        stage.graph,
+        stage.tiling.by_column,
+        strided,
+        1 < stage.tiling.tile_length <= LANES and stage.tiling.rows >= MANY_ROWS,
+        _is_large(stage),
+        _streams(stage),
+    )
+
+
+def _is_large(stage: Stage) -> bool:
+    graph, tiling = stage.graph, stage.tiling
+    moved = [
+        v for v in graph.inputs + graph.outputs if v.level == Level.ELEMENT and not is_packed(v)
+    ]
+    size = tiling.slabs * tiling.extent * sum(value.type.itemsize for value in moved)
+    return size >= STREAM_FROM_BYTES
+
+
+def _streams(stage: Stage) -> bool:
+    graph, tiling = stage.graph, stage.tiling
+    first = graph.outputs[0] if graph.outputs else None
+    if first is None or first.level != Level.ELEMENT or is_packed(first) or not _is_large(stage):
+        return False
+    if stage.places[len(graph.inputs)].walk:
+        return False
+    # Only whole cache lines gain, and a short row that starts within one has few of them.
+    if tiling.tile_length <= LANES:
+        return False
+    line = min(CACHE_LINE // first.type.itemsize, STEP)
+    return tiling.rows_start_on(line) or (can_shift_lanes(graph) and tiling.length >= 16 * line)
+
+
+def assembly(problem: Problem, isa: Isa) -> str:
+    """The problem's kernels, for reading."""
+    with llvm.LOCK:
+        machine = llvm.machine(isa.triple, isa.model, isa.features)
+        sources = (
+            kernel_ir(f"stage{index}", _kernel_spec(stage), isa)
+            for index, stage in enumerate(schedule(problem).stages)
+        )
+        return "\n".join(machine.emit_assembly(llvm.optimised(s, machine)) for s in sources)

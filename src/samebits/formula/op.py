@@ -1,0 +1,22 @@
+"""The primitives that every graph is made of. `compiler/reference.py` says what each means."""
+
+from enum import Enum, auto
+
+
+class Op(Enum):
+    INPUT, CONSTANT = auto(), auto()
+    ADD, SUB, MUL, DIV, FMA = auto(), auto(), auto(), auto(), auto()
+    NEG, ABS, COPYSIGN, MIN, MAX = auto(), auto(), auto(), auto(), auto()
+    RINT, ROUND_AWAY, FLOOR, TRUNC, FLUSH = auto(), auto(), auto(), auto(), auto()
+    LT, LE, EQ = auto(), auto(), auto()
+    AND, OR, XOR, SHL, SHR = auto(), auto(), auto(), auto(), auto()
+    CAST, TO_INTEGER, BITCAST, REPEAT = auto(), auto(), auto(), auto()
+    WHERE, BRANCH, SHORTCUT = auto(), auto(), auto()
+    LOWEST, HIGHEST, TOTAL = auto(), auto(), auto()
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+# Each reduction's result for no elements.
+REDUCTIONS = {Op.LOWEST: float("inf"), Op.HIGHEST: float("-inf"), Op.TOTAL: 0.0}

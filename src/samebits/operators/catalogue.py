@@ -1,0 +1,126 @@
+"""Which operators each dialect has, and the dialects that users add."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from samebits.compiler.problem import Grouping, Spec
+from samebits.dialects.common import dequantize_in_float32
+from samebits.dialects.dialect import Dialect, Formula, Verified
+from samebits.dialects.grid import AffineGrid, Grid
+from samebits.dialects.measuring import observer_rule
+from samebits.dialects.registry import REGISTRY
+from samebits.formats import Format, Int
+from samebits.formula import F32, F64, FLOATS, Value, f32, trunc, widen
+from samebits.formula.types import I64, Shape, Type
+from samebits.operators.binding import Binding, bind
+from samebits.operators.operator import CODES, OPERATORS, Gives, Operator
+from samebits.operators.request import Form, Request
+from samebits.operators.trace import traced
+
+_EXAMPLE: Shape = (64, 1024)
+
+
+@dataclass(frozen=True)
+class DialectInfo:
+    description: str
+    operators: tuple[str, ...]
+    derived: tuple[str, ...]  # the operators that the runtime itself lacks
+    verified: tuple[Verified, ...]
+
+
+def public_operators() -> dict[str, Operator]:
+    return {
+        name: operator
+        for name, operator in OPERATORS.items()
+        if operator.formula and ":" not in name
+    }
+
+
+def dialects() -> Mapping[str, DialectInfo]:
+    """Each dialect's description, operators, and the runtime versions it was checked against."""
+    return {name: _describe(dialect) for name, dialect in REGISTRY.items()}
+
+
+def _describe(dialect: Dialect) -> DialectInfo:
+    operators, derived = [], list(dialect.derived)
+    for name, operator in public_operators().items():
+        is_own = operator.formula in dialect.formulas
+        operators += [name] * (is_own or operator.is_derivable)
+        derived += [name] * (operator.is_derivable and not is_own)
+    return DialectInfo(dialect.description, tuple(operators), tuple(derived), dialect.verified)
+
+
+def example(
+    operator: Operator, dialect: Dialect, codes: Format, real: Type, axis: int | None = None
+) -> Binding:
+    """The operator on matrices, with the dialect's own kind of grid."""
+    grouping = Grouping(() if axis is None else (axis,))
+    form = Form(Grid if operator.gives is Gives.GRID else dialect.grid, codes.spelling, grouping)
+    forms = (form,) * max(len(operator.coded) + (operator.gives is Gives.CODES), 1)
+    specs = [
+        Spec.dense(codes.storage if holds is CODES else real, _EXAMPLE)
+        for holds in operator.tensors.values()
+    ]
+    for parameter in form.kind.parameters * len(forms):
+        if axis is None or not parameter.must_be_float:
+            specs.append(Spec(F64 if parameter.must_be_float else I64, (), None))
+        else:
+            specs.append(Spec.dense(F32, (_EXAMPLE[axis % 2],)))
+    specs += [Spec(F64, (), None)] * (operator.gives is Gives.GRADIENTS)
+    return bind(Request(operator, dialect.name, forms, operator.giving(real)), specs)
+
+
+def register_dialect(
+    name: str,
+    quantize: Callable[[Value, AffineGrid], Value],
+    *,
+    description: str = "A user's dialect",
+    **formulas: Formula | None,
+) -> None:
+    """Add a dialect, written with `samebits.formula`.
+
+    `quantize(x, grid)` takes a float32 and gives its code before saturation. Further formulas, such
+    as `dequantize`, `measure` and `add`, are keywords. The rest is derived.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII):
+        raise ValueError(
+            f"register_dialect: name must be letters, digits, '.', '_' and '-', not {name!r}."
+        )
+    if name in REGISTRY:
+        raise ValueError(f"register_dialect: name {name!r} is taken, and a dialect never changes.")
+    users = {str(op.formula): op for op in public_operators().values() if not op.is_derivable}
+    for unknown in sorted(formulas.keys() - users):
+        raise TypeError(
+            f"register_dialect: {unknown!r} is none of the formulas {', '.join(users)}."
+        )
+
+    def whole_code(x: Value, grid: AffineGrid) -> Value:
+        code: Value = _checked(quantize, Value)(f32(x), grid)
+        return trunc(widen(code)) if code.type in FLOATS else code
+
+    own: dict[str, Formula] = {"dequantize": dequantize_in_float32, "measure": observer_rule}
+    for key, formula in formulas.items():
+        if formula is not None:
+            own[key] = _checked(formula, AffineGrid if users[key].gives is Gives.GRID else Value)
+    own["quantize"] = whole_code
+    REGISTRY[name] = dialect = Dialect(name=name, description=str(description), formulas=own)
+    for key in own:
+        try:
+            example(users[key], dialect, Int(0, 255), F32)
+        except BaseException as error:
+            del REGISTRY[name]
+            traced.cache_clear()  # type: ignore[attr-defined]
+            if isinstance(error, AttributeError | TypeError):
+                cause = str(error).removeprefix(f"{users[key].call}: ")
+                raise TypeError(f"register_dialect: {key} cannot be traced: {cause}") from error
+            raise
+
+
+def _checked(formula: Formula, gives: type) -> Formula:
+    def call(*operands: Value | Grid) -> object:
+        if not isinstance(result := formula(*operands), gives):
+            raise TypeError(f"it must give a {gives.__name__}, not {result!r}.")
+        return result
+
+    return call

@@ -1,1 +1,0 @@
-"""Ways to run a graph. Nothing here knows a dialect."""
