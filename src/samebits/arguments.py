@@ -114,6 +114,13 @@ def _new_form(
     except (TypeError, ValueError) as error:
         raise type(error)(f"{owner}: {error}") from None
     axes, sizes = _indexes(axis, f"{owner}: axis"), _indexes(block_size, f"{owner}: block_size")
+    if codes.block_size:
+        axes, sizes = axes or (-1,), sizes or (codes.block_size,)
+        if sizes != (codes.block_size,) or len(axes) > 1:
+            raise ValueError(
+                f"{owner}: {codes} has blocks of {codes.block_size} along one axis, "
+                f"not axis={axis} with block_size={block_size}."
+            )
     if any(size < 1 for size in sizes):
         raise ValueError(f"{owner}: block_size must be at least 1, not {block_size}.")
     if sizes and not axes:

@@ -14,7 +14,6 @@ from samebits.arguments import form_of, operand_argument
 from samebits.arrays.dispatch import call
 from samebits.compiler.reference import evaluate
 from samebits.dialects import fixed_point
-from samebits.dialects.registry import REGISTRY
 from samebits.formats import Int
 from samebits.formula.types import F64, float_type
 from samebits.formula.value import Level, argument
@@ -43,7 +42,7 @@ def quantize(
         _refuse_grid("quantize", params)
     results = call(QUANTIZE, dialect, (x,), (params,), out=out)
     if len(results) > 1:
-        params = measured_grid(params, REGISTRY[dialect].grid, results[1:])
+        params = measured_grid(params, dialect, results[1:])
     return _new(Quantized, (results[0], params))
 
 
@@ -105,7 +104,7 @@ def calibrate(x: Any, dynamic: Dynamic, dialect: str) -> Affine | Range:
     if not isinstance(dynamic, Dynamic):
         raise TypeError(f"calibrate: dynamic must be a Dynamic, not {type(dynamic).__name__}.")
     values = call(CALIBRATE, dialect, (x,), (dynamic,))
-    params: Affine | Range = measured_grid(dynamic, REGISTRY[dialect].grid, values)
+    params: Affine | Range = measured_grid(dynamic, dialect, values)
     return params
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from samebits import pytrees
 from samebits.arguments import check_shapes, form_of, least_and_greatest, operand_argument
-from samebits.dialects.grid import AffineGrid, Grid, RangeGrid
+from samebits.dialects.grid import KINDS, AffineGrid, Grid, RangeGrid
+from samebits.dialects.registry import measured_kind
 from samebits.formats import Format
 from samebits.libraries import framework_of, torch_is_compiling
 from samebits.operators.request import Form, Given
@@ -217,13 +218,14 @@ def grid_of(form: Form, values: tuple[Any, ...]) -> Any:
     return params
 
 
-def measured_grid(dynamic: Params, kind: type[Grid], values: list[Any]) -> Any:
+def measured_grid(dynamic: Params, dialect: str, values: list[Any]) -> Any:
     is_ours = type(values[0]) is np.ndarray
-    form = (_remembered_form if is_ours else _measured_form)(dynamic._form, kind, is_ours)
+    form = (_remembered_form if is_ours else _measured_form)(dynamic._form, dialect, is_ours)
     return grid_of(form, tuple(values))
 
 
-def _measured_form(dynamic: Form, kind: type[Grid], is_checked: bool) -> Form:
+def _measured_form(dynamic: Form, dialect: str, is_checked: bool) -> Form:
+    kind = KINDS[measured_kind(dialect, dynamic.dtype)]
     return Form(kind, dynamic.dtype, dynamic.grouping, is_checked=is_checked)
 
 

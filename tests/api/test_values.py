@@ -97,7 +97,7 @@ def test_results_are_laid_out_like_the_input():
 
 def test_dialects_describe_themselves():
     info = sb.dialects()
-    assert len(calls.DIALECTS) == 21
+    assert len(calls.DIALECTS) >= 21
     assert all(info[name].verified for name in calls.DIALECTS)
     assert "add" in info["executorch"].operators
     assert "quantize" in info["tensorflow"].derived

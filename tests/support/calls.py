@@ -6,7 +6,7 @@ import numpy as np
 import samebits as sb
 from tests.support import inputs
 
-DIALECTS = list(sb.dialects())
+DIALECTS = [name for name, info in sb.dialects().items() if "integers" in info.formats]
 FLOAT_TYPES = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
 
 

@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Real
 from pathlib import Path
 
 from samebits.checkpoint.own_reader import Dequantizer, is_version_1
 from samebits.checkpoint.own_writer import Quantizer
+from samebits.checkpoint.plans import Conversion, Order
 from samebits.checkpoint.selection import Selection
 from samebits.checkpoint.summary import Summary
 from samebits.checkpoint.writing import Progress, write_checkpoint
@@ -18,6 +19,7 @@ from samebits.files.stored import TensorFile
 from samebits.params import Dynamic
 
 MAX_ERROR = 0.5
+SCHEMES: dict[str, Callable[[Order], Conversion]] = {}
 # What `from_pretrained` looks for beside a configuration.
 _LOADED_NAME = re.compile(r"(adapter_|diffusion_pytorch_)?model(-\d+-of-\d+)?\.safetensors")
 
@@ -25,38 +27,70 @@ _LOADED_NAME = re.compile(r"(adapter_|diffusion_pytorch_)?model(-\d+-of-\d+)?\.s
 def quantize_checkpoint(
     source: str | Path,
     target: str | Path,
-    params: Dynamic,
-    dialect: str,
+    params: Dynamic | None = None,
+    dialect: str | None = None,
     progress: Progress | None = None,
     *,
+    scheme: str | None = None,
+    block_size: int | None = None,
     ignore: str | Iterable[str] = (),
     max_error: float = MAX_ERROR,
     overwrite: bool = False,
 ) -> Summary:
-    """Code every float tensor of two or more dimensions, and copy the rest and the metadata.
+    """Write a checkpoint that a runtime loads, given a `scheme`, or else one in our own format.
 
-    Tensors that match a pattern of `ignore` are copied too. One whose relative RMS error is above
+    A scheme implies its dialect and chooses the tensors, and `block_size` changes its groups. With
+    `params` and `dialect`, every float tensor of two or more dimensions is coded.
+
+    Tensors that match a pattern of `ignore` are copied. One whose relative RMS error is above
     `max_error`, or that is not finite, raises a ValueError, and nothing is written.
     """
-    if not isinstance(params, Dynamic):
-        raise TypeError(f"params must be a Dynamic, not {type(params).__name__}.")
     if not isinstance(max_error, Real) or not float(max_error) >= 0:
         raise ValueError(f"--max-error must be a number from 0 up, not {max_error!r}.")
-    source, target, dialect = Path(source), Path(target), find(dialect).name
+    source, target = Path(source), Path(target)
+    patterns = [ignore] if isinstance(ignore, str) else list(ignore)
+    if scheme is None:
+        if block_size is not None:
+            raise ValueError("block_size goes with a scheme. Otherwise give it in the Dynamic.")
+        conversion = _in_own_format(source, target, params, dialect, patterns)
+    elif params is not None or dialect is not None:
+        raise ValueError("a scheme implies its grid and its dialect, so give neither.")
+    else:
+        name = _scheme_name(scheme)
+        conversion = SCHEMES[name](Order(name, source, target, patterns, block_size))
+    summary = write_checkpoint(
+        conversion, target, overwrite=overwrite, max_error=float(max_error), progress=progress
+    )
+    if not (chosen := conversion.selection):
+        return summary
+    return summary._replace(
+        ignored=chosen.ignored, kept_grids=chosen.kept_grids, unmatched=chosen.unmatched
+    )
+
+
+def _scheme_name(scheme: str) -> str:
+    names = {name.lower(): name for name in SCHEMES}
+    if not isinstance(scheme, str) or scheme.lower() not in names:
+        raise ValueError(f"--scheme must be one of {', '.join(SCHEMES)}, not {scheme!r}.")
+    return names[scheme.lower()]
+
+
+def _in_own_format(
+    source: Path, target: Path, params: Dynamic | None, dialect: str | None, patterns: list[str]
+) -> Conversion:
+    if params is None or dialect is None:
+        raise TypeError("give either a scheme, or params and a dialect.")
+    if not isinstance(params, Dynamic):
+        raise TypeError(f"params must be a Dynamic, not {type(params).__name__}.")
+    dialect = find(dialect, params.dtype).name
     opened = open_folder(source) if source.is_dir() else open_file(source)
     if isinstance(opened, Folder):
         shards, root = opened.shards, source
     else:
         _check_quantized_name(target)
         shards, root = [opened], source.parent
-    selection = Selection(shards, root, [ignore] if isinstance(ignore, str) else ignore)
-    writer = Quantizer(params, dialect, selection)
-    summary = write_checkpoint(
-        opened, target, writer, overwrite=overwrite, max_error=float(max_error), progress=progress
-    )
-    return summary._replace(
-        ignored=selection.ignored, kept_grids=selection.kept_grids, unmatched=selection.unmatched
-    )
+    selection = Selection(shards, root, patterns)
+    return Conversion(opened, Quantizer(params, dialect, selection), selection)
 
 
 def dequantize_checkpoint(
@@ -77,7 +111,11 @@ def dequantize_checkpoint(
     else:
         opened, writer = open_file(source), Dequantizer(to_npy=target.suffix.lower() == ".npy")
     return write_checkpoint(
-        opened, target, writer, overwrite=overwrite, max_error=math.inf, progress=progress
+        Conversion(opened, writer),
+        target,
+        overwrite=overwrite,
+        max_error=math.inf,
+        progress=progress,
     )
 
 

@@ -4,10 +4,13 @@ A format is a `Writer`. It says what each stored tensor turns into, and checks a
 before anything is written. Overwriting, folders, progress and the error's limit are not its job.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
+from samebits.checkpoint.selection import Selection
+from samebits.files.folder import Folder
 from samebits.files.safetensors_file import TYPE_NAMES
 from samebits.files.stored import PIECE_BYTES, Entry, Stored, TensorFile, Write
 
@@ -42,6 +45,23 @@ class Writer(Protocol):
 
     def file_name(self, name: str) -> str:
         """What a shard or an index of the input's folder is called in the output's."""
+
+
+class Order(NamedTuple):
+    """What a user asks of a scheme. It must refuse an option that it has no use for."""
+
+    scheme: str
+    source: Path
+    target: Path
+    ignore: Sequence[str]
+    block_size: int | None
+
+
+class Conversion(NamedTuple):
+    source: Folder | TensorFile
+    writer: Writer
+    selection: Selection | None = None
+    rewritten: Mapping[Path, bytes] = {}  # new contents for some of a folder's other files
 
 
 def entries_of(jobs: Sequence[Job]) -> dict[str, Entry]:

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from io import BytesIO
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,29 +13,29 @@ from numpy.typing import NDArray
 
 from samebits.arrays.buffers import release_memory
 from samebits.checkpoint.error import check_limit
-from samebits.checkpoint.plans import Plan, Writer
+from samebits.checkpoint.plans import Conversion, Plan
 from samebits.checkpoint.summary import Summary, TensorError
 from samebits.files.atomic import check_apart, filling, mode_of, new_file, replacing
 from samebits.files.folder import Folder, Index, is_index, is_shard
-from samebits.files.stored import Entry, TensorFile, about
+from samebits.files.stored import Entry, about
 
 # Called with the bytes read so far, and the bytes to read in all.
 Progress = Callable[[int, int], None]
 
 
 def write_checkpoint(
-    source: TensorFile | Folder,
+    conversion: Conversion,
     target: Path,
-    writer: Writer,
     *,
     overwrite: bool,
     max_error: float,
     progress: Progress | None,
 ) -> Summary:
+    source, writer = conversion.source, conversion.writer
     if isinstance(source, Folder):
         check_apart(target, source.path, *source.subfolders, *source.files)
         run = _Run(writer.plan(source.shards), source.path, max_error, progress)
-        removed = _write_folder(source, target, writer, run, overwrite)
+        removed = _write_folder(source, target, conversion, run, overwrite)
         left_out = sorted(path.relative_to(source.path).as_posix() for path in source.left_out)
         return run.summary()._replace(left_out=left_out, removed=removed)
     check_apart(target, source.path)
@@ -92,9 +93,10 @@ class _Run:
 
 
 def _write_folder(
-    source: Folder, target: Path, writer: Writer, run: _Run, overwrite: bool
+    source: Folder, target: Path, conversion: Conversion, run: _Run, overwrite: bool
 ) -> list[str]:
     """Gives the names of the files that it removes."""
+    writer, rewritten = conversion.writer, conversion.rewritten
     converted = [*(plan.source.path for plan in run.plans), *(own.path for own in source.indexes)]
     names = {path: path.relative_to(source.path) for path in source.files}
     names |= {path: names[path].with_name(writer.file_name(path.name)) for path in converted}
@@ -110,7 +112,7 @@ def _write_folder(
         # These come first, so that one which cannot be read costs no wait.
         for path in source.others:
             with path.open("rb") as other, new_file(folder / names[path], mode_of(path)) as file:
-                shutil.copyfileobj(other, file)
+                shutil.copyfileobj(BytesIO(rewritten[path]) if path in rewritten else other, file)
         for plan in run.plans:
             with new_file(folder / names[plan.source.path], mode_of(plan.source.path)) as file:
                 run.write(plan, file)

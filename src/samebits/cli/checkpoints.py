@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 from samebits.analysis.report import plain, printable
 from samebits.checkpoint import MAX_ERROR, Summary, dequantize_checkpoint, quantize_checkpoint
+from samebits.checkpoint.convert import SCHEMES
 from samebits.cli import options
 from samebits.cli.output import progress_bar, show_json
 from samebits.params import Dynamic
@@ -22,6 +23,7 @@ In = Annotated[
 Out = Annotated[
     Path, typer.Argument(metavar="OUT", help="A .safetensors file, or a folder if IN is one.")
 ]
+Scheme = Annotated[str | None, typer.Option(help=f"One of {', '.join(SCHEMES)}.")]
 Ignore = Annotated[
     list[str] | None,
     typer.Option(
@@ -40,8 +42,11 @@ _SHOWN = 5  # of the errors, and of each list of tensors
 def quantize(
     source: In,
     target: Out,
-    dialect: options.Dialect,
-    dtype: options.Dtype = "int8",
+    scheme: Scheme = None,
+    dialect: Annotated[
+        str | None, typer.Option(help="Instead of --scheme: our own format.")
+    ] = None,
+    dtype: Annotated[str | None, typer.Option(help="With --dialect. The default is int8.")] = None,
     axis: options.Axis = None,
     block_size: options.BlockSize = None,
     symmetric: options.Symmetric = False,
@@ -50,8 +55,12 @@ def quantize(
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Code every float tensor of two or more dimensions, and copy the rest."""
-    params = Dynamic(dtype, axis, block_size, symmetric)
+    """Write a checkpoint that a runtime loads, or one of any dialect in our own format."""
+    if scheme is None and dialect is None:
+        raise typer.BadParameter("give --scheme, or --dialect for our own format.")
+    if scheme is not None and (symmetric or {dialect, dtype, axis} != {None}):
+        raise typer.BadParameter("--scheme implies --dialect, --dtype, --axis and --symmetric.")
+    params = Dynamic(dtype or "int8", axis, block_size, symmetric) if scheme is None else None
     with progress_bar("Quantizing") as progress:
         summary = quantize_checkpoint(
             source,
@@ -59,6 +68,8 @@ def quantize(
             params,
             dialect,
             progress,
+            scheme=scheme,
+            block_size=None if params else block_size,
             ignore=ignore or (),
             max_error=max_error,
             overwrite=overwrite,

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from samebits.dialects.grid import AffineGrid, Grid
+from samebits.formats.integer import ANY_INTEGERS
 from samebits.formula import Value
 
 # Each operator's record says which formula it calls, and with what.
@@ -30,6 +32,14 @@ class Verified(NamedTuple):
         return f"{self.runtime} ({self.how})"
 
 
+class Family(NamedTuple):
+    """A dialect's arithmetic for some formats that are not integers. It has no other formulas."""
+
+    formats: tuple[str, ...]
+    formulas: Mapping[str, Formula]
+    grid: type[Grid] = AffineGrid
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Dialect:
     """A runtime's arithmetic. A formula that it lacks is derived, or its operator is missing.
@@ -41,13 +51,22 @@ class Dialect:
     name: str
     description: str
     verified: tuple[Verified, ...] = ()
-    formulas: Mapping[str, Formula]
+    formulas: Mapping[str, Formula]  # for integers; none if the runtime has no such codes
     grid: type[Grid] = AffineGrid  # the kind that its formulas take
+    families: tuple[Family, ...] = ()
     # Operators whose formulas are ours, because the runtime has no such operator.
     derived: tuple[str, ...] = ()
     # Operators in which the runtime takes a negative scale, and a zero one that only multiplies.
     signed_scales: tuple[str, ...] = ()
     fractional_channel_zero_points: bool = False
+
+    @cached_property
+    def by_format(self) -> Mapping[str, "Dialect"]:
+        """For each format that it has, the dialect with that format's formulas and kind of grid."""
+        found = {ANY_INTEGERS: self} if self.formulas else {}
+        for formats, formulas, grid in self.families:
+            found |= dict.fromkeys(formats, replace(self, formulas=formulas, grid=grid))
+        return found
 
     def has(self, formula: str) -> bool:
         return formula in self.formulas

@@ -58,6 +58,9 @@ class Grid:
     symmetric: bool = False
     broadcast: Broadcast = Broadcast()  # on the result's grid  # noqa: RUF009
 
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.__name__] = cls
+
     @property
     def values(self) -> tuple[Value, ...]:
         return tuple(getattr(self, parameter.name) for parameter in self.parameters)
@@ -73,6 +76,9 @@ class Grid:
 
     def range(self, min: Value, max: Value) -> "RangeGrid":
         return self.of_kind(RangeGrid, min, max)
+
+
+KINDS: dict[str, type[Grid]] = {"Grid": Grid}
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,8 @@ from samebits.dialects import (
     xnnpack,
 )
 from samebits.dialects.dialect import Dialect
+from samebits.formats import Format, format_of
+from samebits.libraries import constant_when_traced
 
 _RUNTIMES = (
     pytorch,
@@ -31,9 +33,27 @@ REGISTRY: dict[str, Dialect] = {
 }
 
 
-def find(name: str) -> Dialect:
+def find(name: str, codes: Format | None = None) -> Dialect:
+    """With `codes`, it has the formulas and the kind of grid of that format."""
     if not isinstance(name, str):
         raise TypeError(f'dialect must be a name such as "pytorch", not {name!r}.')
     if name not in REGISTRY:
         raise ValueError(f"dialect {name!r} is unknown. Choose from: {', '.join(REGISTRY)}.")
-    return REGISTRY[name]
+    if codes is None:
+        return REGISTRY[name]
+    if name not in (able := having(codes)):
+        lack = f"the dialect {name!r} has no {codes.family}"
+        raise ValueError(f"{lack}. These do: {', '.join(able)}.")
+    return able[name]
+
+
+def having(codes: Format) -> dict[str, Dialect]:
+    """The dialects that have a format, as `find` gives them for it."""
+    found = {name: dialect.by_format.get(codes.family) for name, dialect in REGISTRY.items()}
+    return {name: dialect for name, dialect in found.items() if dialect}
+
+
+@constant_when_traced
+def measured_kind(name: str, dtype: str) -> str:
+    """By name, as `torch.compile` cannot take a class for a constant."""
+    return find(name, format_of(dtype)).grid.__name__

@@ -2,11 +2,23 @@
 
 from samebits.formats.format import Format
 from samebits.formats.integer import Int
+from samebits.formula.types import type_name
+
+_RECORDS: tuple[Format, ...] = ()
+NAMED = {record.spelling.lower(): record for record in _RECORDS}
 
 
 def format_of(dtype: object) -> Format:
     """The format that a `dtype` argument, or a format's `spelling`, stands for."""
-    return dtype if isinstance(dtype, Format) else Int.of(dtype)
+    if isinstance(dtype, Format):
+        return dtype
+    if (name := type_name(dtype).lower()) in NAMED:
+        return NAMED[name]
+    try:
+        return Int.of(dtype)
+    except (TypeError, ValueError) as error:
+        others = ", ".join([record.spelling for record in _RECORDS])
+        raise type(error)(f"{error} The other formats are {others}.") from None
 
 
 __all__ = ["Format", "Int", "format_of"]

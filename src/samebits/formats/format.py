@@ -12,10 +12,18 @@ class Format(ABC):
     min: float
     max: float
     storage: Type  # of an array of codes
+    # If the format fixes its groups, they are runs of so many elements, along the last axis unless
+    # the user names another.
+    block_size: int | None = None
 
     @property
     def steps(self) -> float:
         return self.max - self.min
+
+    @property
+    def family(self) -> str:
+        """The name by which a dialect says that it has this format."""
+        return self.spelling
 
     @property
     @abstractmethod

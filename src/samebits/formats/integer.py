@@ -11,6 +11,8 @@ from samebits.formula import F32, F64, FLOATS, Value, cast, clamp, f32, saturate
 from samebits.formula.types import INTEGERS, Type, type_name
 from samebits.libraries import constant_when_traced
 
+ANY_INTEGERS = "integers"
+
 
 @constant_when_traced
 def _groups(pattern: str, text: str) -> tuple[str, ...]:
@@ -59,6 +61,10 @@ class Int(Format):
             )
         count = 1 << int(name[2])
         return Int(0, count - 1) if name[1] else Int(-count // 2, count // 2 - 1)
+
+    @property
+    def family(self) -> str:
+        return ANY_INTEGERS
 
     @property
     def steps(self) -> int:

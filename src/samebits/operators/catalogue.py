@@ -9,7 +9,7 @@ from samebits.dialects.common import dequantize_in_float32
 from samebits.dialects.dialect import Dialect, Formula, Verified
 from samebits.dialects.grid import AffineGrid, Grid
 from samebits.dialects.measuring import observer_rule
-from samebits.dialects.registry import REGISTRY
+from samebits.dialects.registry import REGISTRY, find
 from samebits.formats import Format, Int
 from samebits.formula import F32, F64, FLOATS, Value, f32, trunc, widen
 from samebits.formula.types import I64, Shape, Type
@@ -27,6 +27,7 @@ class DialectInfo:
     operators: tuple[str, ...]
     derived: tuple[str, ...]  # the operators that the runtime itself lacks
     verified: tuple[Verified, ...]
+    formats: tuple[str, ...]  # "integers" stands for every range of them
 
 
 def public_operators() -> dict[str, Operator]:
@@ -45,10 +46,13 @@ def dialects() -> Mapping[str, DialectInfo]:
 def _describe(dialect: Dialect) -> DialectInfo:
     operators, derived = [], list(dialect.derived)
     for name, operator in public_operators().items():
-        is_own = operator.formula in dialect.formulas
+        is_own = any(operator.formula in own.formulas for own in dialect.by_format.values())
         operators += [name] * (is_own or operator.is_derivable)
         derived += [name] * (operator.is_derivable and not is_own)
-    return DialectInfo(dialect.description, tuple(operators), tuple(derived), dialect.verified)
+    formats = tuple(dialect.by_format)
+    return DialectInfo(
+        dialect.description, tuple(operators), tuple(derived), dialect.verified, formats
+    )
 
 
 def example(
@@ -56,7 +60,8 @@ def example(
 ) -> Binding:
     """The operator on matrices, with the dialect's own kind of grid."""
     grouping = Grouping(() if axis is None else (axis,))
-    form = Form(Grid if operator.gives is Gives.GRID else dialect.grid, codes.spelling, grouping)
+    kind = Grid if operator.gives is Gives.GRID else find(dialect.name, codes).grid
+    form = Form(kind, codes.spelling, grouping)
     forms = (form,) * max(len(operator.coded) + (operator.gives is Gives.CODES), 1)
     specs = [
         Spec.dense(codes.storage if holds is CODES else real, _EXAMPLE)

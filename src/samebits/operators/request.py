@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from samebits.compiler.problem import Grouping
-from samebits.dialects.grid import Grid
+from samebits.dialects.grid import KINDS, Grid
 from samebits.formats import Format, format_of
 from samebits.libraries import torch_is_compiling
 from samebits.operators.operator import Operator, operator_named
@@ -57,8 +57,7 @@ class Request(NamedTuple):
 def parsed(text: str) -> Request:
     name, dialect, rows, fields = _as_tuples(json.loads(text))
     operator = operator_named(name)
-    kinds = {kind.__name__: kind for kind in Grid.__subclasses__()} | {"Grid": Grid}
-    forms = (Form(kinds[kind], dtype, Grouping(*by), *rest) for kind, dtype, by, *rest in rows)
+    forms = (Form(KINDS[kind], dtype, Grouping(*by), *rest) for kind, dtype, by, *rest in rows)
     return Request(operator, dialect, tuple(forms), type(operator.attributes)(*fields))
 
 

@@ -6,7 +6,8 @@ from functools import lru_cache
 
 from samebits.dialects.dialect import Dialect
 from samebits.dialects.grid import AffineGrid, Broadcast, Extremes, Grid
-from samebits.dialects.registry import REGISTRY, find
+from samebits.dialects.registry import find, having
+from samebits.formats import Format, Int
 from samebits.formula import Value, cast, widen
 from samebits.formula.graph import Graph
 from samebits.formula.primitives import repeat
@@ -28,7 +29,8 @@ class Trace:
 
     @property
     def dialect(self) -> Dialect:
-        return find(self.request.dialect)
+        forms = self.request.forms
+        return find(self.request.dialect, forms[-1].codes if forms else None)
 
     def given(self, real: Type, index: int = 0, *, learns: bool = False) -> Grid:
         """A grid as the user gave it."""
@@ -60,16 +62,24 @@ class Trace:
         return parameters.measured(self.dialect, low, high, blank, checks)
 
 
+def _check_offered(request: Request, codes: Format) -> None:
+    operator = request.operator
+    if not (formula := operator.formula):
+        return
+    if not find(request.dialect, codes).has(formula) and not operator.is_derivable:
+        able = [name for name, dialect in having(codes).items() if dialect.has(formula)]
+        what = operator.call if isinstance(codes, Int) else f"{operator.call} of {codes}"
+        others = f"These do: {', '.join(able)}" if able else "No dialect does"
+        raise ValueError(f"the dialect {request.dialect!r} has no {what}. {others}.")
+
+
 def trace_anew(
     request: Request, arguments: tuple[Value, ...], broadcast: Broadcast
 ) -> tuple[Graph, tuple[str, ...]]:
     """The graph, and what to tell the user when each of its checks fails."""
     operator, count = request.operator, len(request.operator.tensors)
-    if operator.formula and not operator.is_derivable:
-        having = [name for name, dialect in REGISTRY.items() if dialect.has(operator.formula)]
-        if find(request.dialect).name not in having:
-            lack = f"the dialect {request.dialect!r} has no {operator.call}"
-            raise ValueError(f"{lack}. These do: {', '.join(having)}.")
+    for form in request.forms:
+        _check_offered(request, form.codes)
     trace = Trace(request, arguments[count:], broadcast)
     outputs = operator.graph(trace, *arguments[:count])
     checks = dict(zip(per_group(*trace.checks), trace.checks.values(), strict=True))
