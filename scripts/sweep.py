@@ -132,11 +132,12 @@ def every_float():
     return (first + np.uint32(start) for start in range(0, 2**32, CHUNK))
 
 
-# pytorch-fused differs from pytorch only in how it measures.
+# These quantize as another dialect does, and differ only in how they measure or in their layers.
+ALIKE = ("pytorch-fused", "pytorch-qnnpack", "pytorch-onednn", "onnxruntime-avx2", "tflite-micro")
 LIVE = [
     name
     for name, info in sb.dialects().items()
-    if name != "pytorch-fused" and any(how == "live" for _, how in info.verified)
+    if name not in ALIKE and any(how == "live" for _, how in info.verified)
 ]
 
 if __name__ == "__main__":

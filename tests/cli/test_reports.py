@@ -111,7 +111,8 @@ def test_explain(cli):
 def test_vectors_identify_their_dialect(name, cli):
     cli("vectors", name, "--dialect", "litert", *GRID)
     assert cli("identify", f"{name}:x", f"{name}:expected", *GRID, "--json")["matches"] == [
-        "litert"
+        "litert",
+        "tflite-micro",
     ]
 
 

@@ -1,4 +1,4 @@
-"""Subtract and multiply against each runtime that has them, on all 65,536 pairs of 8-bit codes."""
+"""Arithmetic against each runtime that has it, on all 65,536 pairs of 8-bit codes."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 import samebits as sb
 from tests.runtimes import litert, onnxruntime
-from tests.runtimes.pytorch import call, quantized
+from tests.runtimes.pytorch import call, engine, quantized
 from tests.support import calls, inputs
 from tests.support.bits import assert_same_bits
 
@@ -66,6 +66,11 @@ def test_litert_multiply(dtype, dialect):
         assert_same_bits(ours(sb.multiply, dialect, *case)[fits], real[fits])
 
 
+def test_tflite_micro():
+    test_litert_subtract("int8", "tflite-micro")
+    test_litert_multiply("int8", "tflite-micro")
+
+
 @pytest.mark.parametrize("dialect", ["litert", "litert-optimized"])
 def test_litert_multiply_with_signed_scales(dialect):
     for case in cases("int8", [(-0.5, 0.5, 1), (0.1, 0.3, -2), (0.0, 1, 1)]):
@@ -99,3 +104,23 @@ def test_pytorch_multiply(dtype):
         real = call(torch.ops.quantized.mul, *pair, scales[2], zeros[2])
         for dialect in ("pytorch", "pytorch-2.13"):
             assert_same_bits(ours(sb.multiply, dialect, a, b, scales, zeros), real)
+
+
+@pytest.mark.parametrize("dialect", ["pytorch-qnnpack", "pytorch-onednn"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_add_in_the_other_engines_of_pytorch(dtype, dialect):
+    a, b = inputs.code_pairs(dtype)
+    on_ties = [(0.5 + k * 2**-22, 1, 1) for k in (-1, 1)]  # of the multipliers themselves
+    on_ties += [(b, a, c) for a, b, c in on_ties]
+    zeros, by_division = (127, 100, 5), [(0.59, 0.53, 0.06), (0.32, 0.13, 0.38), (0.21, 0.2, 0.3)]
+    for scales in [*on_ties, *by_division, *inputs.scale_triples()]:
+        pair = quantized(a, scales[0], zeros[0]), quantized(b, scales[1], zeros[1])
+        with engine(dialect):
+            real = call(torch.ops.quantized.add, *pair, scales[2], zeros[2])
+        assert_same_bits(ours(sb.add, dialect, a, b, scales, zeros), real)
+
+
+def test_a_sum_that_qnnpack_rounds_otherwise():
+    """pytorch#37343"""
+    case = np.uint8([158]), np.uint8([136]), (0.040562574, 0.088816032, 0.090296358)
+    assert ours(sb.add, "pytorch-qnnpack", *case, (112, 126, 124)) == 155

@@ -168,6 +168,14 @@ def check_rescale(dialect, rounding):
         )
 
 
+def test_tflite_micro():
+    """Its arithmetic here is the reference kernels', on the types that it has."""
+    for dtype in ("int8", "int16"):
+        test_quantize_and_dequantize(dtype, "tflite-micro")
+        test_requantize(dtype, "int8", "tflite-micro")
+        test_add(dtype, "tflite-micro")
+
+
 def test_rescale_with_single_rounding(run_python):
     """The runtime chooses that kernel once for a process, by its environment."""
     run_python(

@@ -1,4 +1,4 @@
-"""One-operator models in LiteRT."""
+"""One-operator models in LiteRT and TensorFlow Lite Micro."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from tflite_micro import runtime as micro
 
 RESOLVERS = {
     "litert": OpResolverType.BUILTIN_REF,
@@ -69,8 +70,22 @@ def interpreter(dialect, name, *tensors, options=None, threads=1):
     return runner
 
 
+def in_micro(content):
+    runner = micro.Interpreter.from_bytes(content, arena_size=1 << 24)
+
+    def run(*arrays):
+        for index, array in enumerate(arrays):
+            runner.set_input(array, index)
+        runner.invoke()
+        return runner.get_output(0)
+
+    return run
+
+
 def operator(dialect, name, *tensors, **settings):
     """A function of the tensors that are not constant. The last tensor is the result."""
+    if dialect == "tflite-micro":
+        return in_micro(model(name, tensors, settings.get("options")))
     runner = interpreter(dialect, name, *tensors, **settings)
     fed = [index for index, spec in enumerate(tensors[:-1]) if not spec.constant]
 

@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from contextlib import contextmanager
 
 import ml_dtypes
 import numpy as np
@@ -38,6 +39,17 @@ def call(function, *args, **kwargs):
     """Arrays go in and come out as NumPy's."""
     result = function(*(to_torch(a) if isinstance(a, np.ndarray) else a for a in args), **kwargs)
     return tuple(map(to_numpy, result)) if isinstance(result, tuple) else to_numpy(result)
+
+
+@contextmanager
+def engine(dialect):
+    """Selects the engine that a dialect stands for."""
+    before = torch.backends.quantized.engine
+    torch.backends.quantized.engine = dialect.partition("-")[2] or "fbgemm"
+    try:
+        yield
+    finally:
+        torch.backends.quantized.engine = before
 
 
 def quantized(codes, scale, zero_point):

@@ -12,6 +12,7 @@ import samebits as sb
 from samebits.analysis.changes import single_changes
 from samebits.compat import tensorflow
 from samebits.compiler import reference
+from samebits.dialects.registry import REGISTRY
 from samebits.formula import FLOATS
 from samebits.formula.graph import without_shortcuts
 from samebits.formula.op import Op
@@ -68,6 +69,11 @@ TABLE = [
     ),
     ("pytorch", GRADIENT, lambda d: test_pytorch.test_learnable_per_channel_terms_are_exact(-8, 7)),
     ("pytorch", "add", lambda d: test_pytorch.test_add("uint8")),
+    (
+        "pytorch-qnnpack",
+        "add",
+        partial(test_arithmetic.test_add_in_the_other_engines_of_pytorch, "uint8"),
+    ),
     ("pytorch", "multiply", lambda d: test_arithmetic.test_pytorch_multiply("uint8")),
     ("onnxruntime", "multiply", lambda d: test_arithmetic.test_onnxruntime_multiply("int8")),
     ("pytorch", "calibrate", lambda d: test_pytorch.test_observers(0, 255, False)),
@@ -309,4 +315,6 @@ def test_every_single_change_is_caught(dialect, op, test):
 
 
 def test_every_dialect_is_guarded():
-    assert {dialect for dialect, *_ in GUARDS} == set(calls.DIALECTS)
+    """By itself, or by another with the very same quantizer."""
+    guarded = {REGISTRY[dialect].formulas["quantize"] for dialect, *_ in GUARDS}
+    assert guarded == {REGISTRY[dialect].formulas["quantize"] for dialect in calls.DIALECTS}

@@ -50,7 +50,7 @@ def test_compare_names_what_it_skipped():
     report = sb.compare(PAIR, sb.Affine(0.2), op="add")
     assert report.skipped["tensorflow"] == "it has no add"
     assert "Skipped" in str(report)
-    assert ["litert"] in report.groups
+    assert ["litert", "tflite-micro"] in report.groups
 
 
 @pytest.mark.parametrize("dialect", calls.DIALECTS)

@@ -261,4 +261,10 @@ OPTIMIZED = REFERENCE.variant(
     add=add_optimized,
 )
 
-DIALECTS = (REFERENCE, OPTIMIZED)
+MICRO = REFERENCE.variant(
+    "tflite-micro",
+    "TensorFlow Lite Micro's portable kernels",
+    Verified("tflite-micro 0.dev20261023182759", "live"),
+)
+
+DIALECTS = (REFERENCE, OPTIMIZED, MICRO)

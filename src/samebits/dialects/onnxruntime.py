@@ -136,6 +136,9 @@ ONNXRUNTIME = Dialect(
 DIALECTS = (
     ONNXRUNTIME,
     ONNXRUNTIME.variant(
+        "onnxruntime-avx2", "As onnxruntime, on x86 without VNNI, where pairs of products saturate"
+    ),
+    ONNXRUNTIME.variant(
         "onnxruntime-opset23",
         "ONNX Runtime from opset 23, which divides by a float16 scale in float16",
         quantize=quantize_opset23,

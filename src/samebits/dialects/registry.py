@@ -8,6 +8,7 @@ from samebits.dialects import (
     pytorch,
     pytorch_cuda,
     pytorch_decomposed,
+    pytorch_engines,
     tensorflow,
     tensorflow_qdq,
     xnnpack,
@@ -18,6 +19,7 @@ from samebits.libraries import constant_when_traced
 
 _RUNTIMES = (
     pytorch,
+    pytorch_engines,
     pytorch_decomposed,
     pytorch_cuda,
     executorch,
