@@ -248,6 +248,7 @@ REFERENCE = Dialect(
         "add": partial(add_with, rounded_twice, 1),
         "subtract": partial(add_with, rounded_twice, -1),
         "multiply": multiply,
+        "limit": quantize,  # the code at which a fused activation clamps
     },
     signed_scales=(*QUANTIZERS, "requantize", "multiply"),
 )

@@ -3,6 +3,7 @@
 from samebits.dialects import (
     executorch,
     litert,
+    litert_tails,
     mxnet,
     onnxruntime,
     pytorch,
@@ -33,12 +34,17 @@ _RUNTIMES = (
 REGISTRY: dict[str, Dialect] = {
     dialect.name: dialect for runtime in _RUNTIMES for dialect in runtime.DIALECTS
 }
+# By the name of the dialect whose loops leave them. Only models use them.
+TAILS = litert_tails.TAILS
+_UNLISTED = {tail.dialect.name: tail.dialect for tail in TAILS.values()}
 
 
 def find(name: str, codes: Format | None = None) -> Dialect:
     """With `codes`, it has the formulas and the kind of grid of that format."""
     if not isinstance(name, str):
         raise TypeError(f'dialect must be a name such as "pytorch", not {name!r}.')
+    if name in _UNLISTED:
+        return _UNLISTED[name]
     if name not in REGISTRY:
         raise ValueError(f"dialect {name!r} is unknown. Choose from: {', '.join(REGISTRY)}.")
     if codes is None:

@@ -5,6 +5,7 @@ from functools import partial
 
 from samebits.dialects import litert
 from samebits.dialects.common import ORDINARY_STEP, dequantize_in_float32
+from samebits.dialects.dialect import Dialect, Formula
 from samebits.dialects.fixed_point import binary_exponent, power_of_two, shift_ties_up
 from samebits.dialects.grid import AffineGrid
 from samebits.formula import (
@@ -27,20 +28,20 @@ def accepts(*grids: AffineGrid) -> bool:
     return one_type and litert.is_8_bit(*grids) and not any(grid.per_channel for grid in grids)
 
 
-def quantize(x: Value, grid: AffineGrid) -> Value:
+def quantize(builtin: Dialect, x: Value, grid: AffineGrid) -> Value:
     if not accepts(grid):
-        return litert.quantize_optimized(x, grid)
+        return builtin.apply("quantize", x, grid)
     return litert.quantize_optimized(
         shortcut(flush(f32(x)), f32(grid.scale) > ORDINARY_STEP, f32(x)), grid
     )
 
 
-def dequantize(q: Value, grid: AffineGrid) -> Value:
-    return (dequantize_in_float32 if accepts(grid) else litert.dequantize_optimized)(q, grid)
+def dequantize(builtin: Dialect, q: Value, grid: AffineGrid) -> Value:
+    return dequantize_in_float32(q, grid) if accepts(grid) else builtin.apply("dequantize", q, grid)
 
 
-def requantize(q: Value, source: AffineGrid, grid: AffineGrid) -> Value:
-    declined = litert.requantize_optimized(q, source, grid)
+def requantize(builtin: Dialect, q: Value, source: AffineGrid, grid: AffineGrid) -> Value:
+    declined = builtin.apply("requantize", q, source, grid)
     if not accepts(source, grid):
         return declined
     ratio = f32(source.scale) / f32(grid.scale)
@@ -50,10 +51,16 @@ def requantize(q: Value, source: AffineGrid, grid: AffineGrid) -> Value:
 
 
 def add(
-    sign: int, a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid
+    builtin: Dialect,
+    sign: int,
+    a: Value,
+    a_grid: AffineGrid,
+    b: Value,
+    b_grid: AffineGrid,
+    grid: AffineGrid,
 ) -> Value:
     """a + b, or a - b if `sign` is -1."""
-    declined = litert.OPTIMIZED.apply("add" if sign > 0 else "subtract", a, a_grid, b, b_grid, grid)
+    declined = builtin.apply("add" if sign > 0 else "subtract", a, a_grid, b, b_grid, grid)
     if not accepts(a_grid, b_grid, grid):
         return declined
     a_ratio, b_ratio = (f64(f32(own.scale) / f32(grid.scale)) for own in (a_grid, b_grid))
@@ -82,15 +89,30 @@ def _either(accepted: Value, code: Value, declined: Value, grid: AffineGrid) -> 
     return shortcut(where(accepted, code, i32(saturate(declined, grid.codes))), accepted, code)
 
 
+def elementwise(builtin: Dialect) -> dict[str, Formula]:
+    """The delegate's formulas, in front of the kernels that take what it declines."""
+    return {
+        "quantize": partial(quantize, builtin),
+        "dequantize": partial(dequantize, builtin),
+        "requantize": partial(requantize, builtin),
+        "add": partial(add, builtin, 1),
+        "subtract": partial(add, builtin, -1),
+    }
+
+
+def limit(x: Value, grid: AffineGrid) -> Value:
+    """The code at which a fused activation clamps."""
+    if not accepts(grid):
+        return litert.quantize(x, grid)
+    return rint(f32(x) / f32(grid.scale) + f32(grid.zero_point))
+
+
 DIALECTS = (
     replace(litert.OPTIMIZED, signed_scales=()).variant(
         "litert-xnnpack",
         "LiteRT's default: the XNNPACK delegate, or else the optimized kernels",
-        quantize=quantize,
-        dequantize=dequantize,
-        requantize=requantize,
-        add=partial(add, 1),
-        subtract=partial(add, -1),
+        **elementwise(litert.OPTIMIZED),
+        limit=limit,
         multiply=multiply,
     ),
 )
