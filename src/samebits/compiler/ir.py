@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 Index: TypeAlias = "Reg | int"
+_ESCAPE = "\\"
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,16 +132,27 @@ class Function:
         self._head += f" {attributes}"
         self._slots: list[str] = []
         self._lines: list[str] = []
+        self._constants: dict[bytes, str] = {}
         self._count = 0
 
     def __str__(self) -> str:
-        return "\n".join([self._head + " {", *self._slots, *self._lines, "unreachable", "}", ""])
+        constants = (
+            f'{name} = private constant [{len(data)} x i8] c"\\{data.hex(_ESCAPE)}", align 64'
+            for data, name in self._constants.items()
+        )
+        body = (*self._slots, *self._lines, "unreachable")
+        return "\n".join([*constants, self._head + " {", *body, "}", ""])
 
     def literal(self, value: int | str, type: str = "i64") -> Reg:
         return Reg(self, type, str(value))
 
     def pointer(self, address: int) -> Reg:
         return self.literal(f"inttoptr (i64 {address} to ptr)", "ptr")
+
+    def constant(self, data: bytes) -> Reg:
+        """The address of read-only bytes."""
+        name = self._constants.setdefault(data, f"@{self.name}_constant{len(self._constants)}")
+        return self.literal(name, "ptr")
 
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)

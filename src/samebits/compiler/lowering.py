@@ -77,6 +77,19 @@ def first_lanes(count: Reg, lanes: int) -> Reg:
     return own.apply("icmp slt", counts, llvm_type(BOOL, lanes))
 
 
+def gather(table: Reg, index: Reg, type: Type, lanes: int) -> Reg:
+    """Each lane's entry of a table."""
+    code, entry = table.code, llvm_type(type)
+    if lanes == 1:
+        return table.at(index, entry).load(entry)
+    addresses = code.value(f"<{lanes} x ptr>", f"getelementptr {entry}, {table}, {index}")
+    vector, every = llvm_type(type, lanes), f"<{lanes} x i1> splat (i1 true)"
+    aligned = f"i32 {type.itemsize}"
+    return code.call(
+        vector, "llvm.masked.gather.v.p", addresses, aligned, every, f"{vector} poison"
+    )
+
+
 class Lowering:
     """Computes values at one place in a function, each of them once.
 
@@ -178,6 +191,9 @@ class Lowering:
             return self._convert(args[0], value.args[0].type, value.type)
         if op in (Op.BITCAST, Op.REPEAT):
             return args[0].to("bitcast", type)
+        if op is Op.LOOKUP:
+            assert isinstance(value.label, bytes)
+            return gather(self.code.constant(value.label), args[0], value.type, self.lanes)
         if op is Op.NEG:
             return self.code.value(type, f"fneg {args[0]}")
         if op in (Op.WHERE, Op.BRANCH):

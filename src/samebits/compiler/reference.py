@@ -80,6 +80,9 @@ def evaluate(
                 result = value.number
             elif value.op is Op.BITCAST:
                 result = args[0].view(value.type)
+            elif value.op is Op.LOOKUP:
+                assert isinstance(value.label, bytes)
+                result = np.frombuffer(value.label, value.type)[args[0]]
             elif reduce and value.op in REDUCTIONS:
                 result = reduce(value, args[0])
             else:

@@ -11,7 +11,7 @@ class Op(Enum):
     LT, LE, EQ = auto(), auto(), auto()
     AND, OR, XOR, SHL, SHR = auto(), auto(), auto(), auto(), auto()
     CAST, TO_INTEGER, BITCAST, REPEAT = auto(), auto(), auto(), auto()
-    WHERE, BRANCH, SHORTCUT = auto(), auto(), auto()
+    WHERE, BRANCH, SHORTCUT, LOOKUP = auto(), auto(), auto(), auto()
     LOWEST, HIGHEST, TOTAL = auto(), auto(), auto()
 
     def __str__(self) -> str:

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from samebits.formula.op import Op
-from samebits.formula.types import BOOL, F16, F32, F64, FLOATS, HALVES, I32, I64, Type
+from samebits.formula.types import BOOL, F16, F32, F64, FLOATS, HALVES, I32, I64, Array, Type
 from samebits.formula.value import Level, Operand, Value, alike, constant, node, step
 
 # From 2^23 to 2^24 the float32s are the integers, so adding this rounds a small number to one,
@@ -153,6 +153,12 @@ def shortcut(exact: Value, valid: Value, cheap: Value) -> Value:
     comparing the two tests the promise.
     """
     return node(Op.SHORTCUT, exact.type, *where(valid, cheap, exact).args)
+
+
+def lookup(table: Array, index: Value) -> Value:
+    """An entry of a constant table. An index beyond either end gives the entry there."""
+    inside = clamp(i32(index), 0, len(table) - 1)
+    return node(Op.LOOKUP, table.dtype, inside, label=table.tobytes())
 
 
 def flush(value: Value) -> Value:

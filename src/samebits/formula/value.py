@@ -29,7 +29,7 @@ class Value:
     type: Type
     level: Level
     args: tuple["Value", ...]
-    label: str | bytes | None  # an input's name, or a constant's bytes
+    label: str | bytes | None  # an input's name, or the bytes of a constant or a table
     passes: int  # how many rounds of reduction must come before it
 
     __array_ufunc__ = None  # a NumPy number on the left defers to the reflected operators
