@@ -31,6 +31,7 @@ _COMPARISONS = {
 }
 _INTRINSICS = {
     Op.FMA: "fma",
+    Op.SQRT: "sqrt",
     Op.ABS: "fabs",
     Op.COPYSIGN: "copysign",
     Op.RINT: "rint",

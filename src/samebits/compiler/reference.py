@@ -36,6 +36,7 @@ _STEPS: dict[Op, Callable[..., Any]] = {
     Op.MUL: np.multiply,
     Op.DIV: np.divide,
     Op.FMA: _fma,
+    Op.SQRT: np.sqrt,
     Op.NEG: np.negative,
     Op.ABS: np.abs,
     Op.COPYSIGN: np.copysign,

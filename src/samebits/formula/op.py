@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 class Op(Enum):
     INPUT, CONSTANT = auto(), auto()
-    ADD, SUB, MUL, DIV, FMA = auto(), auto(), auto(), auto(), auto()
+    ADD, SUB, MUL, DIV, FMA, SQRT = auto(), auto(), auto(), auto(), auto(), auto()
     NEG, ABS, COPYSIGN, MIN, MAX = auto(), auto(), auto(), auto(), auto()
     RINT, ROUND_AWAY, FLOOR, TRUNC, FLUSH = auto(), auto(), auto(), auto(), auto()
     LT, LE, EQ = auto(), auto(), auto()
@@ -13,6 +13,9 @@ class Op(Enum):
     CAST, TO_INTEGER, BITCAST, REPEAT = auto(), auto(), auto(), auto()
     WHERE, BRANCH, SHORTCUT, LOOKUP = auto(), auto(), auto(), auto()
     LOWEST, HIGHEST, TOTAL = auto(), auto(), auto()
+    # Those of `loops.py`, which only the block nest runs.
+    INDEX, LOOP, CARRIED, FINAL, TRAIL = auto(), auto(), auto(), auto(), auto()
+    TABLE, AT, FIELD, RECORD, ROW_SUM = auto(), auto(), auto(), auto(), auto()
 
     def __str__(self) -> str:
         return self.name.lower()

@@ -84,6 +84,10 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
     return step(Op.FMA, a, b, c, takes=(F32,))
 
 
+def sqrt(value: Value) -> Value:
+    return step(Op.SQRT, value, takes=(F32, F64))
+
+
 def rint(value: Value) -> Value:
     """The nearest integer; ties go to even."""
     return step(Op.RINT, value, takes=(F32, F64))

@@ -32,6 +32,7 @@ _STEPS: dict[Op, Callable[..., Tensor]] = {
     Op.DIV: torch.div,
     Op.NEG: torch.neg,
     Op.ABS: torch.abs,
+    Op.SQRT: torch.sqrt,
     Op.RINT: torch.round,
     Op.FLOOR: torch.floor,
     Op.TRUNC: _trunc,
