@@ -86,7 +86,7 @@ def _for_host(source, name):
 
 def _entry(spec):
     if spec not in _entries:
-        name, source = f"simulated{next(_names)}", map_kernel.kernel_ir(spec)
+        name, source = f"simulated{next(_names)}", spec.ir()
         with llvm.LOCK:
             address = jit().load(_for_host(source, name), name)
         _entries[spec] = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(address), "shfl" in source

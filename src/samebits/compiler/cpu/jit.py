@@ -11,9 +11,9 @@ from llvmlite import binding
 from samebits.compiler import llvm
 from samebits.compiler.cpu.isa import host
 from samebits.compiler.cpu.launcher import launcher_ir
-from samebits.compiler.cpu.map_kernel import KernelSpec, kernel_ir
 from samebits.compiler.cpu.pool import PoolState
 from samebits.compiler.cpu.python import API, DECLARATIONS
+from samebits.compiler.cpu.work import Kernel
 from samebits.compiler.ir import Function
 
 _METH_FASTCALL = 0x80
@@ -35,7 +35,7 @@ class Jit:
             raise RuntimeError(f"samebits runs on x86-64 and AArch64, not on {isa.triple}.")
         self._machine = llvm.machine(isa.triple, isa.model, isa.features, jit=True)
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), self._machine)
-        self._kernels: dict[KernelSpec, int] = {}
+        self._kernels: dict[Kernel, int] = {}
 
         for name in API:
             binding.add_symbol(name, address_of(getattr(ctypes.pythonapi, name)))
@@ -75,11 +75,11 @@ class Jit:
     def address(self, name: str) -> int:
         return int(self._engine.get_function_address(name))
 
-    def kernel(self, spec: KernelSpec) -> int:
+    def kernel(self, spec: Kernel) -> int:
         with llvm.LOCK:
             if spec not in self._kernels:
                 name = f"kernel{len(self._kernels)}"
-                self._kernels[spec] = self.load(kernel_ir(name, spec, self.isa), name)
+                self._kernels[spec] = self.load(spec.ir(name, self.isa), name)
             return self._kernels[spec]
 
     def _forget_threads(self) -> None:

@@ -34,11 +34,9 @@ class KernelSpec(NamedTuple):
     prefetches: bool  # the inputs come from beyond the cache
     streams: bool  # the first output bypasses the cache
 
-
-def kernel_ir(name: str, spec: KernelSpec, isa: Isa) -> str:
-    """A module with `name`(stage record, buffers, first tile, end tile) -> failed checks."""
-    writer = _Writer(name, spec, isa)
-    return "\n".join(map(str, [writer.code, *writer.operands.movers.values(), STREAMING]))
+    def ir(self, name: str, isa: Isa) -> str:
+        writer = _Writer(name, self, isa)
+        return "\n".join(map(str, [writer.code, *writer.operands.movers.values(), STREAMING]))
 
 
 def can_shift_lanes(graph: Graph) -> bool:

@@ -1,14 +1,16 @@
 """A problem, compiled for the CPU."""
 
 from array import array
+from collections.abc import Sequence
 
 from samebits.compiler import llvm
 from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.cpu.jit import jit
-from samebits.compiler.cpu.map_kernel import KernelSpec, can_shift_lanes, kernel_ir
+from samebits.compiler.cpu.map_kernel import KernelSpec, can_shift_lanes
 from samebits.compiler.cpu.memory import CACHE_LINE
 from samebits.compiler.cpu.spans import STEP
 from samebits.compiler.cpu.strided import walk_record
+from samebits.compiler.cpu.work import Step, Work, work
 from samebits.compiler.map.position import geometry
 from samebits.compiler.map.schedule import Stage, schedule
 from samebits.compiler.map.tiling import LANES
@@ -27,30 +29,36 @@ class Program:
     """
 
     def __init__(self, problem: Problem) -> None:
-        plan = schedule(problem)
+        steps, offsets, scratch_bytes, is_long = work(problem, jit().isa)
         self._records: list[array[int]] = []
-        stages = [self._stage(stage) for stage in plan.stages]
-        offsets = plan.scratch_offsets
+        stages = [[jit().kernel(step.kernel), *step[1:-1], *step.words] for step in steps]
         numbers = sum(1 << i for i, spec in enumerate(problem.specs) if spec.strides is None)
         arrays = len(problem.specs) + len(problem.results)
-        is_long = problem.size >= 2 * ELEMENTS_PER_THREAD
-        header = [len(stages), arrays, numbers, len(offsets), plan.scratch_bytes, is_long]
-        self.address = self._record([*header, *stages, *offsets])
+        header = [len(stages), arrays, numbers, len(offsets), scratch_bytes, is_long]
+        self.address = self._record([*header, *map(self._record, stages), *offsets])
         self.launch = jit().launch
 
-    def _stage(self, stage: Stage) -> int:
-        tiling = stage.tiling
-        size = max(tiling.slabs * tiling.extent, 1)
-        least_tiles = max(-(-ELEMENTS_PER_THREAD * tiling.tiles // size), 1)
-        words = [jit().kernel(_kernel_spec(stage)), tiling.tiles, least_tiles, stage.revisits]
-        words += geometry(tiling)
-        for buffer, walk in stage.places:
-            words += [buffer, self._record(walk_record(walk)) if walk else 0]
-        return self._record(words + [1 << check.number for check in stage.checks])
+    def _record(self, words: Sequence[int | list[int]]) -> int:
+        own = array("q", [self._record(w) if isinstance(w, list) else w for w in words])
+        self._records.append(own)
+        return own.buffer_info()[0]
 
-    def _record(self, words: list[int]) -> int:
-        self._records.append(array("q", words))
-        return self._records[-1].buffer_info()[0]
+
+@work.register
+def _map_work(problem: Problem, isa: Isa) -> Work:
+    plan, is_long = schedule(problem), problem.size >= 2 * ELEMENTS_PER_THREAD
+    return Work(list(map(_step, plan.stages)), plan.scratch_offsets, plan.scratch_bytes, is_long)
+
+
+def _step(stage: Stage) -> Step:
+    tiling = stage.tiling
+    size = max(tiling.slabs * tiling.extent, 1)
+    least_tiles = max(-(-ELEMENTS_PER_THREAD * tiling.tiles // size), 1)
+    words: list[int | list[int]] = [*geometry(tiling)]
+    for buffer, walk in stage.places:
+        words += [buffer, walk_record(walk) if walk else 0]
+    words += [1 << check.number for check in stage.checks]
+    return Step(_kernel_spec(stage), tiling.tiles, least_tiles, stage.revisits, words)
 
 
 def _kernel_spec(stage: Stage) -> KernelSpec:
@@ -92,8 +100,6 @@ def assembly(problem: Problem, isa: Isa) -> str:
     """The problem's kernels, for reading."""
     with llvm.LOCK:
         machine = llvm.machine(isa.triple, isa.model, isa.features)
-        sources = (
-            kernel_ir(f"stage{index}", _kernel_spec(stage), isa)
-            for index, stage in enumerate(schedule(problem).stages)
-        )
+        steps = enumerate(work(problem, isa).steps)
+        sources = (step.kernel.ir(f"stage{index}", isa) for index, step in steps)
         return "\n".join(machine.emit_assembly(llvm.optimised(s, machine)) for s in sources)

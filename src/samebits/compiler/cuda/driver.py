@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 
 from samebits.compiler import llvm
-from samebits.compiler.cuda.map_kernel import NAME, KernelSpec
-from samebits.compiler.cuda.ptx import ARCHITECTURES, ptx
+from samebits.compiler.cuda.map_kernel import NAME
+from samebits.compiler.cuda.ptx import ARCHITECTURES, Kernel, ptx
 
 
 class CudaError(ValueError):
@@ -49,7 +49,7 @@ class Device:
             raise CudaError(f"GPU {ordinal} has compute capability {major}.{minor}, below 7.0.")
         self.architecture = f"sm_{usable[-1]}"
         self._context = self._call(api.cuDevicePrimaryCtxRetain, handle)
-        self._functions: dict[KernelSpec, Any] = {}
+        self._functions: dict[Kernel, Any] = {}
 
     def is_current(self) -> bool:
         """The calling thread may have another GPU's context, or none yet."""
@@ -66,7 +66,7 @@ class Device:
         finally:
             self._call(self._api.cuCtxPopCurrent)
 
-    def function(self, spec: KernelSpec) -> Any:
+    def function(self, spec: Kernel) -> Any:
         with llvm.LOCK:
             if spec not in self._functions:
                 image = ptx(spec, self.architecture).encode() + b"\0"

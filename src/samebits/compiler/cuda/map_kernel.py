@@ -38,9 +38,8 @@ class KernelSpec(NamedTuple):
     lanes: int
     batch: int
 
-
-def kernel_ir(spec: KernelSpec) -> str:
-    return SHARED_MEMORY + str(_Writer(spec).code)
+    def ir(self) -> str:
+        return SHARED_MEMORY + str(_Writer(self).code)
 
 
 def _early(graph: Graph, level: Level) -> list[Value]:

@@ -3,13 +3,13 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+from functools import cache, partial, singledispatch
+from typing import Any, Protocol
 
 from samebits.compiler.cuda.driver import Device
 from samebits.compiler.cuda.map_kernel import KernelSpec
 from samebits.compiler.cuda.memory import alignment
-from samebits.compiler.cuda.ptx import ptx
+from samebits.compiler.cuda.ptx import Kernel, ptx
 from samebits.compiler.cuda.sharing import LONGEST_RUN, share
 from samebits.compiler.map.position import geometry
 from samebits.compiler.map.schedule import Stage, schedule
@@ -59,15 +59,27 @@ class Launch:
         return device.launch(self._functions[device], self.blocks, self.threads, stream, words)
 
 
+class Launchable(Protocol):
+    @property
+    def spec(self) -> Kernel: ...
+    def run(self, device: Device, buffers: Sequence[int], stream: int) -> None: ...
+
+
+@singledispatch
+def launches(problem: Problem) -> tuple[Sequence[Launchable], Sequence[int], int]:
+    """With each scratch buffer's offset, and the bytes of all. Other nests register theirs."""
+    graph = cheaper(problem.graph, has_fma=True)
+    plan = schedule(replace(problem, graph=graph), thread_run=LONGEST_RUN)
+    numbers = frozenset(i for i, spec in enumerate(problem.specs) if spec.strides is None)
+    own = [Launch(stage, numbers) for stage in plan.stages if stage.tiling.tiles]
+    return own, plan.scratch_offsets, plan.scratch_bytes
+
+
 class Program:
     """Checks are not run, since reading their outcome would make the host wait."""
 
     def __init__(self, problem: Problem) -> None:
-        graph = cheaper(problem.without_checks().graph, has_fma=True)
-        plan = schedule(replace(problem, graph=graph), thread_run=LONGEST_RUN)
-        numbers = frozenset(i for i, spec in enumerate(problem.specs) if spec.strides is None)
-        self.launches = [Launch(stage, numbers) for stage in plan.stages if stage.tiling.tiles]
-        self.scratch_bytes, self._offsets = plan.scratch_bytes, plan.scratch_offsets
+        self.launches, self._offsets, self.scratch_bytes = launches(problem.without_checks())
 
     def run(self, device: Device, arrays: Sequence[int], scratch: int, stream: int) -> None:
         """`arrays` has each operand's address, or a number's bits, then each result's address."""

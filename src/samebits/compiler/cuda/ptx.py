@@ -1,9 +1,9 @@
 """A kernel as PTX text."""
 
 import re
+from typing import Protocol
 
 from samebits.compiler import llvm
-from samebits.compiler.cuda.map_kernel import KernelSpec, kernel_ir
 
 # PTX for one of these also runs on every later GPU.
 ARCHITECTURES = (70, 75, 80, 86, 89, 90, 100, 120)
@@ -14,14 +14,20 @@ _STORE = re.compile(r"(st\.\S+\.[bu](8|16|32)\s+\[.*\],)(.*);")
 _REGISTER = re.compile(r"%(rd?)\d+")
 
 
-def ptx(spec: KernelSpec, architecture: str) -> str:
+class Kernel(Protocol):
+    """All that a kernel is specialised on. Equal ones are compiled once."""
+
+    def ir(self) -> str: ...
+
+
+def ptx(spec: Kernel, architecture: str) -> str:
     if architecture not in (known := [f"sm_{number}" for number in ARCHITECTURES]):
         raise ValueError(f"target must be cpu or one of {', '.join(known)}, not {architecture!r}.")
     with llvm.LOCK:
         machine = llvm.machine(
             "nvptx64-nvidia-cuda", f"sm_{min(int(architecture[3:]), _LAST_UNPAIRED)}"
         )
-        text = machine.emit_assembly(llvm.optimised(kernel_ir(spec), machine))
+        text = machine.emit_assembly(llvm.optimised(spec.ir(), machine))
     return _STORE.sub(_narrowed_first, text)
 
 

@@ -1,0 +1,36 @@
+"""What a nest hands the CPU: kernels, each with the record that it is run with."""
+
+from collections.abc import Sequence
+from functools import singledispatch
+from typing import NamedTuple, Protocol
+
+from samebits.compiler.cpu.isa import Isa
+from samebits.compiler.problem import Problem
+
+
+class Kernel(Protocol):
+    """All that a kernel is specialised on. Equal ones are compiled once."""
+
+    def ir(self, name: str, isa: Isa) -> str:
+        """A module with `name`(stage record, buffers, first tile, end tile) -> failed checks."""
+
+
+class Step(NamedTuple):
+    kernel: Kernel
+    tiles: int
+    least_tiles: int  # that are worth a thread
+    backwards: bool
+    words: Sequence[int | list[int]]  # the rest of its record. A list stands for its address.
+
+
+class Work(NamedTuple):
+    steps: Sequence[Step]
+    scratch_offsets: Sequence[int]  # of the buffers that follow the operands and the results
+    scratch_bytes: int
+    is_long: bool  # so it is worth threads, and releasing the GIL
+
+
+@singledispatch
+def work(problem: Problem, isa: Isa) -> Work:
+    """Each nest registers its own."""
+    raise NotImplementedError(type(problem))
