@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from samebits.arrays.buffers import release_memory
 from samebits.compiler.cpu.threads import get_num_threads, set_num_threads
+from samebits.contractions import conv2d, linear
 from samebits.formats import Int
 from samebits.functions import (
     add,
@@ -51,6 +52,7 @@ __all__ = [
     "audit",
     "calibrate",
     "compare",
+    "conv2d",
     "dequantize",
     "dialects",
     "explain",
@@ -58,6 +60,7 @@ __all__ = [
     "fake_quantize_grad",
     "get_num_threads",
     "identify",
+    "linear",
     "multiply",
     "pack",
     "quantize",

@@ -8,6 +8,7 @@ import numpy as np
 
 from samebits.arrays.numpy import as_array
 from samebits.compiler.problem import Grouping
+from samebits.compiler.window import Padding, Pair
 from samebits.dialects.grid import Grid
 from samebits.formats import Int, format_of
 from samebits.formula.types import F32, F64, INTEGERS, is_real
@@ -40,6 +41,35 @@ def index_argument(value: Any, name: str) -> int:
         return operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
     except TypeError:
         raise TypeError(f"{name} must be an integer, not {value!r}.") from None
+
+
+def pair_argument(value: Any, name: str, least: int = 1) -> Pair:
+    """One integer serves for both."""
+    items = value if isinstance(value, (tuple, list)) else (value, value)
+    if len(items) != 2:
+        raise ValueError(f"{name} must be an integer or a pair, not {value!r}.")
+    first, second = (index_argument(item, name) for item in items)
+    if not (least <= first < 2**31 and least <= second < 2**31):
+        raise ValueError(f"{name} must be from {least} to 2**31 - 1, not {value!r}.")
+    return first, second
+
+
+def padding_argument(value: Any, name: str) -> Padding:
+    """As ((top, bottom), (left, right)), unless it is a word."""
+    if isinstance(value, str) and value.lower() in ("same", "valid"):
+        return "same" if value.lower() == "same" else "valid"
+    axes = value if isinstance(value, (tuple, list)) else (value, value)
+    if isinstance(value, str) or len(axes) != 2:
+        raise ValueError(
+            f'{name} must be an integer, a pair, a pair of pairs, "same" or "valid", not {value!r}.'
+        )
+    return pair_argument(axes[0], name, 0), pair_argument(axes[1], name, 0)
+
+
+def layout_argument(value: Any, name: str) -> str:
+    if not isinstance(value, str) or value not in ("NCHW", "NHWC"):
+        raise ValueError(f'{name} must be "NCHW" or "NHWC", not {value!r}.')
+    return value
 
 
 def remembered(function: F) -> F:

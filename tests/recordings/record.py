@@ -6,8 +6,9 @@ From the repository's root, with the Python of an environment that has the runti
     python -m tests.recordings.record torch-cuda    # torch==2.11.0, on an NVIDIA GPU
     python -m tests.recordings.record tensorflow    # tensorflow-cpu==2.8.4, protobuf<3.20
     python -m tests.recordings.record mxnet         # mxnet==1.9.1, numpy<1.24
+    python -m tests.recordings.record saturating    # this environment, on x86 without VNNI
 
-The last two need Python 3.8. Each case is stored as the arrays `NUMBER.FIELD`.
+Those for tensorflow and mxnet need Python 3.8. Each case is stored as the arrays `NUMBER.FIELD`.
 """
 
 import sys
@@ -51,6 +52,17 @@ def record_torch():
             total = torch.ops.quantized.add(*pair, scales[2], 5).int_repr()
             cases.append({"a": a, "b": b, "scales": scales, "sum": total})
     return torch.__version__.split("+")[0], cases
+
+
+def record_saturating():
+    from tests.conformance.test_contractions import saturating_cases
+    from tests.runtimes.contractions import in_runtime, saturates
+
+    cases = []
+    for dialect, case in saturating_cases():
+        assert saturates(dialect)
+        cases.append({**case.arrays(), "y": in_runtime(case, dialect)})
+    return "avx2", cases
 
 
 def record_torch_cuda():
@@ -122,6 +134,7 @@ if __name__ == "__main__":
         "torch-cuda": record_torch_cuda,
         "tensorflow": record_tensorflow,
         "mxnet": record_mxnet,
+        "saturating": record_saturating,
     }[runtime]()
     arrays = {
         f"{n}.{field}": np.asarray(value.cpu() if hasattr(value, "cpu") else value)

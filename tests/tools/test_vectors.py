@@ -32,7 +32,7 @@ def test_per_channel_and_integer_operators():
     pair, expected = sb.vectors(sb.Affine(0.2), "litert", "add", grids)
     assert sb.identify(
         tuple(zip(pair, grids, strict=True)), expected, sb.Affine(0.2), "add"
-    ).matches == ["litert"]
+    ).matches == ["litert", "tflite-micro"]
 
 
 def test_each_channel_of_an_operand_has_vectors():

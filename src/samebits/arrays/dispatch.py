@@ -27,7 +27,7 @@ def call(
 ) -> list[Any]:
     """Every result of the operator. `out` takes the first."""
     found = None
-    if type(tensors[0]) is ndarray and out is None:
+    if type(tensors[0]) is ndarray and out is None and not operator.adapter:
         found = repeating.repeat(operator, dialect, tensors, grids, attributes, numbers)
         if type(found) is list:
             return found
@@ -49,7 +49,9 @@ def execute(request: Request, operands: tuple[Any, ...], out: Any = None) -> lis
         # A Keras variable stands for an array of whichever library is its backend.
         operands = tuple([o.value if framework_of(type(o)) == "keras" else o for o in operands])
     framework = framework_of(type(operands[0])) or _framework_of_others(request, operands)
-    results: list[Any] = _adapter(framework).execute(request, operands, out)
+    results: list[Any] = _adapter(request.operator.adapter or framework).execute(
+        request, operands, out
+    )
     return results
 
 

@@ -1,6 +1,7 @@
 """The NumPy interpreter. It defines what every step means; compiled code must equal it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import singledispatch
 from math import prod
 from typing import Any
 
@@ -92,8 +93,9 @@ def evaluate(
     return known
 
 
+@singledispatch
 def run(problem: Problem, operands: Sequence[Array | float]) -> tuple[list[Array], list[bool]]:
-    """The problem's results, and whether each of its checks held."""
+    """The problem's results, and whether each of its checks held. Other nests register theirs."""
     frame = _Frame(problem)
     inputs = {
         value: frame.expand(value, np.asarray(operand))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from samebits.dialects import litert_accumulators as accumulators
 from samebits.dialects.common import as_zero_point, dequantize_in_float32, with_zero
 from samebits.dialects.dialect import QUANTIZERS, Dialect, Verified
 from samebits.dialects.fixed_point import (
@@ -248,6 +249,7 @@ REFERENCE = Dialect(
         "add": partial(add_with, rounded_twice, 1),
         "subtract": partial(add_with, rounded_twice, -1),
         "multiply": multiply,
+        "accumulator": accumulators.reference,
         "limit": quantize,  # the code at which a fused activation clamps
     },
     signed_scales=(*QUANTIZERS, "requantize", "multiply"),
@@ -260,12 +262,14 @@ OPTIMIZED = REFERENCE.variant(
     dequantize=dequantize_optimized,
     requantize=requantize_optimized,
     add=add_optimized,
+    accumulator=accumulators.optimized,
 )
 
 MICRO = REFERENCE.variant(
     "tflite-micro",
     "TensorFlow Lite Micro's portable kernels",
     Verified("tflite-micro 0.dev20261023182759", "live"),
+    accumulator=accumulators.micro,
 )
 
 DIALECTS = (REFERENCE, OPTIMIZED, MICRO)

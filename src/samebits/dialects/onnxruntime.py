@@ -1,10 +1,12 @@
 """ONNX Runtime's CPU provider."""
 
 import math
+from dataclasses import replace
 
 from samebits.dialects.common import as_zero_point, is_usable_scale, steps_from_zero, with_zero
 from samebits.dialects.dialect import QUANTIZERS, Dialect, Verified
 from samebits.dialects.grid import AffineGrid, Grid, Repeated
+from samebits.dialects.layer import Layer, scale_in_float32
 from samebits.formula import (
     F16,
     F32,
@@ -21,6 +23,7 @@ from samebits.formula import (
     rint,
     where,
 )
+from samebits.formula.sums import Pairing
 from samebits.formula.types import I32
 
 
@@ -79,6 +82,20 @@ def multiply(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: A
     return rint(shifted)
 
 
+def accumulator(acc: Value, layer: Layer) -> Value:
+    ratio = scale_of(layer.x) * scale_of(layer.w) / scale_of(layer.y)
+    return scale_in_float32(acc, ratio, layer.y)
+
+
+def saturating_pairs(layer: Layer) -> Pairing | None:
+    if layer.kind != "linear" and not layer.gives_codes:
+        # ConvInteger puts the filters first in its product, so it is they that must be unsigned.
+        swapped = replace(layer, x=layer.w, w=layer.x)
+        return Pairing.CHANNELS_FIRST if swapped.is_unsigned_by_signed else None
+    has_own_kernel = layer.kind != "linear" and layer.groups == layer.channels == layer.inputs
+    return Pairing.ALONG_WINDOW if layer.is_unsigned_by_signed and not has_own_kernel else None
+
+
 def measure(low: Value, high: Value, grid: Grid) -> AffineGrid:
     """DynamicQuantizeLinear. It has no symmetric form, so that one is the quantizer's."""
     if grid.symmetric:
@@ -129,14 +146,17 @@ ONNXRUNTIME = Dialect(
         "usable": usable,
         "add": add,
         "multiply": multiply,
+        "accumulator": accumulator,
     },
-    signed_scales=(*QUANTIZERS, "add", "multiply"),
+    signed_scales=(*QUANTIZERS, "add", "multiply", "linear", "conv2d"),
 )
 
 DIALECTS = (
     ONNXRUNTIME,
     ONNXRUNTIME.variant(
-        "onnxruntime-avx2", "As onnxruntime, on x86 without VNNI, where pairs of products saturate"
+        "onnxruntime-avx2",
+        "As onnxruntime, on x86 without VNNI, where pairs of products saturate",
+        pairs=saturating_pairs,
     ),
     ONNXRUNTIME.variant(
         "onnxruntime-opset23",

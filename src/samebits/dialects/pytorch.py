@@ -6,6 +6,7 @@ from samebits.dialects.common import dequantize_in_float32, replace_nan, steps_f
 from samebits.dialects.derived import masked
 from samebits.dialects.dialect import QUANTIZERS, Dialect, Gradient, Verified
 from samebits.dialects.grid import AffineGrid
+from samebits.dialects.layer import Layer, scale_in_float32
 from samebits.dialects.measuring import fbgemm_rule, observer_rule
 from samebits.formula import (
     F16,
@@ -18,11 +19,13 @@ from samebits.formula import (
     f32,
     f64,
     fma,
+    i32,
     rint,
     trunc,
     where,
     widen,
 )
+from samebits.formula.sums import Pairing
 
 
 def scale_by_inverse(x: Value, grid: AffineGrid) -> Value:
@@ -164,6 +167,20 @@ def multiply(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: A
     return rounded + cast(grid.zero_point, rounded.type)
 
 
+def accumulator(acc: Value, layer: Layer) -> Value:
+    """FBGEMM adds the bias to the accumulator as a float."""
+    step = f32(layer.x.scale) * f32(layer.w.scale)
+    if layer.w.per_channel:
+        biased = f32(acc) + layer.float_bias / step
+    else:
+        biased = fma(layer.float_bias, 1 / step, f32(acc))
+    return scale_in_float32(biased, step / f32(layer.y.scale), layer.y)
+
+
+def saturating_pairs(layer: Layer) -> Pairing | None:
+    return Pairing.ALONG_WINDOW if layer.is_unsigned_by_signed else None
+
+
 PYTORCH = Dialect(
     name="pytorch",
     description="PyTorch 2.12 and 2.14 on an x86 CPU; measures as its observers do",
@@ -178,6 +195,9 @@ PYTORCH = Dialect(
         "learnable_gradient": learnable_gradient,
         "add": add,
         "multiply": multiply,
+        "accumulator": accumulator,
+        "bias": lambda layer: i32(0),  # it takes floats, and keeps them out of the sums
+        "pairs": saturating_pairs,
     },
     signed_scales=(*QUANTIZERS, "add", "multiply"),
     fractional_channel_zero_points=True,

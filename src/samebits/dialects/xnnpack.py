@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from samebits.dialects import litert
+from samebits.dialects import litert, litert_accumulators
 from samebits.dialects.common import ORDINARY_STEP, dequantize_in_float32
 from samebits.dialects.dialect import Dialect, Formula
 from samebits.dialects.fixed_point import binary_exponent, power_of_two, shift_ties_up
@@ -114,5 +114,6 @@ DIALECTS = (
         **elementwise(litert.OPTIMIZED),
         limit=limit,
         multiply=multiply,
+        accumulator=litert_accumulators.xnnpack,
     ),
 )

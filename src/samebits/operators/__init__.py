@@ -1,4 +1,5 @@
 """Operators as records, and the binding of one to the types and shapes of its operands."""
 
 # Each family's records list themselves as they are made.
-from samebits.operators import quantizing, training, arithmetic, narrow_codes, rescaling  # noqa: F401, I001
+from samebits.operators import quantizing, training, arithmetic, contraction  # noqa: F401, I001
+from samebits.operators import narrow_codes, rescaling  # noqa: F401

@@ -45,6 +45,8 @@ def _bind(request: Request, specs: tuple[Spec, ...], out: Spec | None) -> Bindin
         if not holds.accepts(spec.type):
             raise TypeError(f"{name} must {holds.demand}, not {spec.type}.")
         arguments.append(argument(name, holds.packed_as or spec.type, Level.ELEMENT))
+    if operator.binder:
+        return operator.binder(request, specs, out)
     shape = cast(Shape, _result_shape(request, [spec.shape for spec in specs]))
     for value, (name, spec) in zip(arguments, tensors.items(), strict=True):
         if is_packed(value):
@@ -57,7 +59,7 @@ def _bind(request: Request, specs: tuple[Spec, ...], out: Spec | None) -> Bindin
     coded = [tensors[name].shape for name in operator.coded]
     graph, messages = traced(request, operands, Broadcast.of(*coded) if coded[1:] else Broadcast())
     if out is not None:
-        _check_out(out, graph.outputs[0], shape)
+        check_out(out, graph.outputs[0], shape)
     given = [spec.shape for spec in specs[len(tensors) :][: len(parameters)]]
     groups = grouping.shape(shape) if grouping.axes else operator.single(given)
     return Binding(
@@ -113,7 +115,7 @@ def _grids(
         groupings.add(grouping := _grouping(form.grouping, owner, own_shape, shape))
         suffix = f" of {owner}" if coded and len(request.forms) > 1 else ""
         wanted = grouping.shape(shape) if grouping.axes else None
-        parameters += _parameters(form, suffix, specs, wanted, f"{owner} has shape {own_shape}")
+        parameters += grid_parameters(form, suffix, specs, wanted, f"{owner} has shape {own_shape}")
     if len(groupings) > 2:
         raise ValueError("the grids must share one axis and block_size, or be per tensor.")
     return max(groupings), parameters
@@ -156,7 +158,7 @@ def _grouping(given: Grouping, owner: str, own_shape: Shape, shape: Shape) -> Gr
     return given._replace(axes=tuple(axis + len(shape) for axis in axes))
 
 
-def _parameters(
+def grid_parameters(
     form: Form, suffix: str, specs: Iterator[Spec], wanted: Shape | None, context: str
 ) -> Iterator[Value]:
     for parameter, spec in zip(form.kind.parameters, specs, strict=False):
@@ -188,7 +190,7 @@ def _wrong_shape(
     )
 
 
-def _check_out(out: Spec, value: Value, shape: Shape) -> None:
+def check_out(out: Spec, value: Value, shape: Shape) -> None:
     wanted = result_spec(value, shape)
     if is_packed(value):
         _check_packed("out", out, wanted, shape)

@@ -64,7 +64,7 @@ def example(
     form = Form(kind, codes.spelling, grouping)
     forms = (form,) * max(len(operator.coded) + (operator.gives is Gives.CODES), 1)
     specs = [
-        Spec.dense(codes.storage if holds is CODES else real, _EXAMPLE)
+        holds.absent or Spec.dense(codes.storage if holds is CODES else real, _EXAMPLE)
         for holds in operator.tensors.values()
     ]
     for parameter in form.kind.parameters * len(forms):
@@ -94,10 +94,11 @@ def register_dialect(
         )
     if name in REGISTRY:
         raise ValueError(f"register_dialect: name {name!r} is taken, and a dialect never changes.")
-    users = {str(op.formula): op for op in public_operators().values() if not op.is_derivable}
+    operators = reversed(public_operators().values())  # the first to use a formula tries it out
+    users = {str(op.formula): op for op in operators if not op.is_derivable}
     for unknown in sorted(formulas.keys() - users):
         raise TypeError(
-            f"register_dialect: {unknown!r} is none of the formulas {', '.join(users)}."
+            f"register_dialect: {unknown!r} is none of the formulas {', '.join(sorted(users))}."
         )
 
     def whole_code(x: Value, grid: AffineGrid) -> Value:
@@ -123,7 +124,7 @@ def register_dialect(
 
 
 def _checked(formula: Formula, gives: type) -> Formula:
-    def call(*operands: Value | Grid) -> object:
+    def call(*operands: object) -> object:
         if not isinstance(result := formula(*operands), gives):
             raise TypeError(f"it must give a {gives.__name__}, not {result!r}.")
         return result

@@ -11,6 +11,8 @@ from samebits.formula.types import INTEGERS, U8, Shape, Type, is_real
 from samebits.operators.shapes import ShapeRule, same_shape
 
 if TYPE_CHECKING:
+    from samebits.compiler.problem import Spec
+    from samebits.operators.binding import Binding
     from samebits.operators.request import Request
 
 
@@ -21,6 +23,7 @@ class Holds:
     accepts: Callable[[Type], bool]
     demand: str
     packed_as: Type | None = None  # the type of the items that share each byte
+    absent: "Spec | None" = None  # what stands in for an operand that may be left out
 
 
 REALS = Holds(FLOATS.__contains__, "be float16, bfloat16, float32 or float64")
@@ -62,7 +65,10 @@ class Operator:
     name: str  # outside this package it is "module:name", so that a saved graph can find it
     tensors: Mapping[str, Holds]
     gives: Gives
-    graph: Callable[..., Sequence[Value]]  # (trace, *tensors) -> results
+    graph: Callable[..., Sequence[Value]] = lambda *_: ()  # (trace, *tensors) -> results
+    # For a nest of its own, in place of the graph and of the rules for elementwise operands.
+    binder: "Callable[[Request, tuple[Spec, ...], Spec | None], Binding] | None" = None
+    adapter: str | None = None  # the module in `arrays` that runs it, whatever the library
     attributes: tuple[Any, ...] = ()  # a named tuple, with the usual values
     shape: ShapeRule = same_shape
     # That of a result with one value for each group, where the tensor is the one group.

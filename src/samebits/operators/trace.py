@@ -61,8 +61,13 @@ class Trace:
         checks = self.checks if refuse_infinite else {}
         return parameters.measured(self.dialect, low, high, blank, checks)
 
+    def finished(self, outputs: Sequence[Value]) -> tuple[Graph, tuple[str, ...]]:
+        """The graph, and what to tell the user when each of its checks fails."""
+        checks = dict(zip(per_group(*self.checks), self.checks.values(), strict=True))
+        return Graph(tuple(outputs), tuple(checks)), tuple(checks.values())
 
-def _check_offered(request: Request, codes: Format) -> None:
+
+def check_offered(request: Request, codes: Format) -> None:
     operator = request.operator
     if not (formula := operator.formula):
         return
@@ -76,14 +81,11 @@ def _check_offered(request: Request, codes: Format) -> None:
 def trace_anew(
     request: Request, arguments: tuple[Value, ...], broadcast: Broadcast
 ) -> tuple[Graph, tuple[str, ...]]:
-    """The graph, and what to tell the user when each of its checks fails."""
     operator, count = request.operator, len(request.operator.tensors)
     for form in request.forms:
-        _check_offered(request, form.codes)
+        check_offered(request, form.codes)
     trace = Trace(request, arguments[count:], broadcast)
-    outputs = operator.graph(trace, *arguments[:count])
-    checks = dict(zip(per_group(*trace.checks), trace.checks.values(), strict=True))
-    return Graph(tuple(outputs), tuple(checks)), tuple(checks.values())
+    return trace.finished(operator.graph(trace, *arguments[:count]))
 
 
 traced: Callable[..., tuple[Graph, tuple[str, ...]]] = lru_cache(maxsize=4096)(trace_anew)

@@ -1,0 +1,1 @@
+"""The nest of linear layers and convolutions: sums over windows, which feed a formula."""

@@ -1,0 +1,18 @@
+"""What a formula may know of a layer's sums, beside their values."""
+
+from enum import Enum, auto
+
+from samebits.formula.types import F64, I32
+from samebits.formula.value import Level, argument
+
+CHANNEL = argument("channel", I32, Level.GROUP)
+# No accumulator of the channel is larger, whatever the input. It is for shortcuts alone.
+REACH = argument("reach", F64, Level.GROUP)
+
+
+class Pairing(Enum):
+    """Which products of raw codes are added two by two, saturating to int16, before the sum."""
+
+    ALONG_WINDOW = auto()  # neighbours in the order (row, column, channel), padding included
+    WITHIN_TAP = auto()  # the same, but an odd last channel stays single, and padding is skipped
+    CHANNELS_FIRST = auto()  # neighbours in the order (channel, row, column)
