@@ -2,7 +2,19 @@
 
 import numpy as np
 
-from samebits.formula import bitcast, cast, copysign, equal, is_nan, minimum, trunc, where
+from samebits.formula import (
+    bitcast,
+    cast,
+    clamp,
+    copysign,
+    equal,
+    is_nan,
+    maximum,
+    minimum,
+    rint,
+    trunc,
+    where,
+)
 from samebits.formula.op import Op
 from samebits.formula.types import F16, F32, U16, U32, U64, bfloat16
 from samebits.formula.value import Value
@@ -11,7 +23,14 @@ from samebits.formula.value import Value
 def expand(value: Value, *, converts_float16: bool) -> Value:
     """A value with the same bits, or `value` itself if it needs no expanding."""
     if value.op is Op.ROUND_AWAY:
-        return trunc(pushed_outward(*value.args))
+        return trunc(_pushed_outward(*value.args))
+    if value.op is Op.TO_NEAREST:
+        return cast(rint(maximum(value.args[0], -(2.0**31))), value.type)
+    if value.op is Op.NARROW:
+        wide, offset = value.args
+        ends = np.iinfo(value.type)
+        moved = clamp(wide, -(2**15), 2**15 - 1) + cast(offset, wide.type)
+        return cast(clamp(moved, ends.min, ends.max), value.type)
     if value.op is Op.FLUSH:
         return _flush(*value.args)
     if value.op is Op.CAST:
@@ -23,7 +42,7 @@ def expand(value: Value, *, converts_float16: bool) -> Value:
     return value
 
 
-def pushed_outward(x: Value) -> Value:
+def _pushed_outward(x: Value) -> Value:
     """What, once truncated, is x rounded with ties away from zero."""
     # Adding a whole half would carry 0.49999997 up to 1.
     half = x.type.type(0.5)

@@ -4,7 +4,7 @@ No instruction carries a fast-math flag, so LLVM may neither fuse nor reorder.
 """
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from samebits.compiler.expansions import expand
 from samebits.compiler.ir import Function, Reg, Variable
@@ -51,13 +51,29 @@ def _kind(type: Type) -> int:
     return 0 if type in (F32, F64) else 1 if type.kind == "i" else 2
 
 
-def shuffle(vector: Reg, type: Type, lanes: range) -> Reg:
+def shuffle(vector: Reg, type: Type, lanes: Sequence[int]) -> Reg:
     """Some of a vector's lanes."""
     if len(lanes) == 1:
         return vector.code.value(llvm_type(type), f"extractelement {vector}, i32 {lanes[0]}")
     picks = ", ".join(f"i32 {lane}" for lane in lanes)
     instruction = f"shufflevector {vector}, {vector.type} poison, <{len(lanes)} x i32> <{picks}>"
     return vector.code.value(llvm_type(type, len(lanes)), instruction)
+
+
+def lanes_of(register: Reg) -> int:
+    return int(register.type[1:].split()[0]) if register.type.startswith("<") else 1
+
+
+def joined(vectors: Sequence[Reg], type: Type) -> Reg:
+    """One vector from several, of which there are a power of two."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = len(vectors) // 2
+    low, high = joined(vectors[:half], type), joined(vectors[half:], type)
+    lanes = 2 * lanes_of(low)
+    picks = ", ".join(f"i32 {lane}" for lane in range(lanes))
+    instruction = f"shufflevector {low}, {high}, <{lanes} x i32> <{picks}>"
+    return low.code.value(llvm_type(type, lanes), instruction)
 
 
 def splat(scalar: Reg, lanes: int) -> Reg:
@@ -147,8 +163,7 @@ class Lowering:
 
     def binary(self, op: Op, type: Type, a: Reg, b: Reg) -> Reg:
         if op in _COMPARISONS:
-            lanes = int(a.type[1:].split()[0]) if a.type.startswith("<") else 1
-            return a.apply(_COMPARISONS[op][_kind(type)], b, llvm_type(BOOL, lanes))
+            return a.apply(_COMPARISONS[op][_kind(type)], b, llvm_type(BOOL, lanes_of(a)))
         if op in (Op.MIN, Op.MAX):
             return self.binary(Op.LT, type, *((a, b) if op is Op.MIN else (b, a))).choose(a, b)
         if op in (Op.SHL, Op.SHR):
@@ -181,8 +196,7 @@ class Lowering:
             return self[expanded]
         op, type = value.op, llvm_type(value.type, self.lanes)
         if op is Op.SHORTCUT:
-            everywhere = self[value.args[0]].to("bitcast", f"i{self.lanes}").equals(-1)
-            return self._branch(value, everywhere)
+            return self._branch(value, self._everywhere(value.args[0]))
         if self._jumps(value):
             return self._branch(value, self.scalars[value.args[0]])
         args = [self[arg] for arg in value.args]
@@ -200,6 +214,9 @@ class Lowering:
         if op in (Op.WHERE, Op.BRANCH):
             return args[0].choose(args[1], args[2])
         return self.binary(op, value.args[0].type, *args)
+
+    def _everywhere(self, condition: Value) -> Reg:
+        return self[condition].to("bitcast", f"i{self.lanes}").equals(-1)
 
     def _branch(self, value: Value, condition: Reg) -> Reg:
         _, if_true, if_false = value.args

@@ -4,11 +4,14 @@ Saturating first lets one addition do both the rounding and the conversion, and 
 of a division tame enough to do without dividing.
 """
 
+from collections.abc import Callable
+from functools import partial, reduce
+from operator import and_
 from typing import NamedTuple
 
 import numpy as np
 
-from samebits.compiler.expansions import pushed_outward
+from samebits.compiler.estimates import estimate
 from samebits.formula import (
     F32,
     F64,
@@ -16,6 +19,7 @@ from samebits.formula import (
     bitcast,
     cast,
     clamp,
+    equal,
     f32,
     fma,
     is_nan,
@@ -27,7 +31,7 @@ from samebits.formula import (
 from samebits.formula.graph import Graph, steps_to, substitute
 from samebits.formula.op import Op
 from samebits.formula.primitives import ROUNDER
-from samebits.formula.types import I32
+from samebits.formula.types import I16, I32, Type
 from samebits.formula.value import Level, node
 
 
@@ -37,23 +41,57 @@ class _Quantizer(NamedTuple):
     scaled: Value
     rounding: Op
     zero: Value
-    low: Value
-    high: Value
+    low: int
+    high: int
     for_nan: Value | None
 
 
-def rewritten(graph: Graph, *, has_fma: bool) -> tuple[Graph, list[Value]]:
+def rewritten(graph: Graph, *, has_fma: bool, packs: bool = False) -> tuple[Graph, list[Value]]:
     """The graph for a main loop, and the conditions on the parameters under which it is right."""
     graph, conditions = _steady_taken(graph)
-    graph, more = _steady_taken(cheaper(graph, has_fma=has_fma))
+    graph, more = _steady_taken(cheaper(graph, has_fma=has_fma, packs=packs))
     return graph, conditions + more
 
 
-def cheaper(graph: Graph, *, has_fma: bool) -> Graph:
-    """The same results. A step that is right only sometimes is a shortcut."""
-    found = ((step, _match(step)) for step in graph.steps if step.level == Level.ELEMENT)
-    changes = {step: _codes(match, step, has_fma) for step, match in found if match}
+def cheaper(graph: Graph, *, has_fma: bool, packs: bool = False) -> Graph:
+    """The same results. A step that is right only sometimes is a shortcut.
+
+    A processor that `packs` rounds a float to an integer in one step, and saturates as it narrows.
+    """
+    changes = {}
+    for step in graph.steps:
+        if step.level == Level.ELEMENT and (clamped := _saturation(step)):
+            narrow = partial(_narrowed, step.type, *clamped[1:], packs)
+            if quantizer := _match(step, *clamped):
+                changes[step] = _codes(quantizer, step, has_fma, narrow if packs else None)
+            elif has_fma and (guess := estimate(clamped[0])):
+                changes[step] = shortcut(step, guess[0], narrow(guess[1]))
+            elif packs and clamped[0].type == I32:
+                changes[step] = narrow(clamped[0])
     return Graph(substitute(graph.outputs, changes))
+
+
+def _saturation(step: Value) -> tuple[Value, int, int] | None:
+    """What a step clamps to narrow codes, and their ends."""
+    if step.op is not Op.CAST or step.type.kind not in "iu" or step.type.itemsize > 2:
+        return None
+    (value,) = step.args
+    value = value.args[0] if value.op is Op.TO_INTEGER else value
+    if value.op is not Op.MIN or value.args[0].op is not Op.MAX:
+        return None
+    (value, low), high, own = value.args[0].args, value.args[1], np.iinfo(step.type)
+    if not low.op is high.op is Op.CONSTANT or not own.min <= low.number <= high.number <= own.max:
+        return None
+    return value, int(low.number), int(high.number)
+
+
+def _narrowed(
+    type: Type, low: int, high: int, packs: bool, whole: Value, zero: Value | int = 0
+) -> Value:
+    if packs and type.itemsize == 1:
+        codes = node(Op.NARROW, type, whole, cast(zero, I16))
+        return clamp(codes, low, high)
+    return cast(clamp(whole + cast(zero, I32), low, high), type)
 
 
 def _steady_taken(graph: Graph) -> tuple[Graph, list[Value]]:
@@ -67,19 +105,7 @@ def _steady_taken(graph: Graph) -> tuple[Graph, list[Value]]:
     return graph, conditions
 
 
-def _match(step: Value) -> _Quantizer | None:
-    chain, value = [], step
-    for op in (Op.CAST, Op.TO_INTEGER, Op.MIN, Op.MAX):
-        if value.op != op:
-            return None
-        chain.append(value)
-        value = value.args[0]
-    high, low = chain[2].args[1], chain[3].args[1]
-    if step.type.kind not in "iu" or step.type.itemsize > 2 or not high.op == low.op is Op.CONSTANT:
-        return None
-    if max(abs(low.number), abs(high.number)) > 2**16:
-        return None
-
+def _match(step: Value, value: Value, low: int, high: int) -> _Quantizer | None:
     for_nan = None
     if value.op is Op.WHERE and value.args[0] is is_nan(value.args[2]):
         _, for_nan, value = value.args
@@ -113,20 +139,32 @@ def _is_whole(value: Value) -> bool:
     return value.level < Level.ELEMENT and value.op is Op.CAST and value.args[0].type.kind in "iu"
 
 
-def _codes(quantizer: _Quantizer, step: Value, has_fma: bool) -> Value:
-    scaled, rounding, zero, low, high, for_nan = quantizer
+def _codes(
+    quantizer: _Quantizer, step: Value, has_fma: bool, narrow: Callable[..., Value] | None
+) -> Value:
+    scaled, rounding, zero, lowest, highest, for_nan = quantizer
+    whole_zero = cast(zero, I32)
     if rounding is Op.RINT and (reach := _reach(scaled)) is not None:
         # Nothing can be NaN or too large to convert, and narrowing saturates integers for free.
-        whole = bitcast(scaled + ROUNDER, I32) - (bitcast(f32(ROUNDER), I32) - cast(zero, I32))
-        codes = cast(clamp(whole, int(low.number), int(high.number)), step.type)
+        if narrow:
+            codes = narrow(node(Op.TO_NEAREST, I32, scaled), whole_zero)
+        else:
+            whole = bitcast(scaled + ROUNDER, I32) - (bitcast(f32(ROUNDER), I32) - whole_zero)
+            codes = cast(clamp(whole, lowest, highest), step.type)
         return shortcut(step, reach < 2.0**21, codes)
-
-    low, high, zero = f32(low) - f32(zero), f32(high) - f32(zero), f32(zero)
-    if_nan = None if for_nan is None else clamp(f32(for_nan) - zero, low, high)
+    low, high = lowest - f32(zero), highest - f32(zero)
+    if_nan = None if for_nan is None else clamp(f32(for_nan) - f32(zero), low, high)
+    narrow = narrow if step.type.itemsize == 1 else None
+    conditions = []
+    if narrow and if_nan is not None and scaled.op in (Op.MUL, Op.DIV):
+        conditions, if_nan = [equal(if_nan, 0)], f32(0)  # a mask is cheaper than a blend
 
     def tamed(value: Value, unit: Value | float = 1) -> Value:
-        clamped = clamp(value, low * unit, high * unit)
-        return clamped if if_nan is None else where(is_nan(value), if_nan * unit, clamped)
+        # Converted, NaN and whatever is too low come to the lowest integer by themselves.
+        clamped = minimum(high * unit, value) if narrow else clamp(value, low * unit, high * unit)
+        if if_nan is None:
+            return clamped
+        return where(is_nan(value), if_nan if if_nan is f32(0) else if_nan * unit, clamped)
 
     if scaled.type == F64:
         # Three float32 roundings move a quotient below 2^8 by less than 2^-14.
@@ -134,7 +172,7 @@ def _codes(quantizer: _Quantizer, step: Value, has_fma: bool) -> Value:
         # A NaN comes through the clamp, and fails the comparison.
         steps = minimum(high, maximum(low, scaled.args[0].args[0] * (1 / scale)))
         from_tie = where(_is_moderate(scale), f32(0.5 - 2.0**-14), -1)
-        valid = abs(steps - (steps + ROUNDER - ROUNDER)) < from_tie
+        conditions = [abs(steps - (steps + ROUNDER - ROUNDER)) < from_tie]
     elif has_fma and scaled.op is Op.DIV and scaled.args[1].level < Level.ELEMENT:
         # With a correctly rounded inverse, one correction gives the correctly rounded quotient, as
         # long as nothing overflows or underflows (Brisebarre, Muller and Raina, 2004).
@@ -142,16 +180,17 @@ def _codes(quantizer: _Quantizer, step: Value, has_fma: bool) -> Value:
         x, inverse = tamed(scaled.args[0], scale), 1 / scale
         rough = x * inverse
         steps = fma(fma(rough, -scale, x), inverse, rough)
-        valid = _is_moderate(scale)
+        conditions.append(_is_moderate(scale))
     else:
-        steps, valid = tamed(scaled), None
-
-    if rounding is Op.RINT:
-        whole = bitcast(steps + ROUNDER, I32)
+        steps = tamed(scaled)
+    if rounding is Op.ROUND_AWAY:
+        # A tie's last bit is 0, so setting it moves a tie outward, and no other number past one.
+        steps = bitcast(bitcast(steps, I32) | 1, F32)
+    if narrow:
+        codes = narrow(node(Op.TO_NEAREST, I32, steps), whole_zero)
     else:
-        whole = node(Op.TO_INTEGER, I32, pushed_outward(steps))
-    codes = cast(whole, step.type) + cast(cast(zero, I32), step.type)
-    return codes if valid is None else shortcut(step, valid, codes)
+        codes = cast(bitcast(steps + ROUNDER, I32), step.type) + cast(whole_zero, step.type)
+    return shortcut(step, reduce(and_, conditions), codes) if conditions else codes
 
 
 def _reach(value: Value) -> Value | None:

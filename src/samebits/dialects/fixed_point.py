@@ -11,12 +11,14 @@ from samebits.formula import (
     Value,
     bitcast,
     cast,
+    clamp,
     equal,
     i32,
     i64,
     maximum,
     minimum,
     round_away,
+    shortcut,
     where,
 )
 from samebits.formula.types import I64
@@ -85,6 +87,12 @@ def rescale_double(x: Value, by: FixedPoint, multiply: Product = product) -> Val
 def rescale_double_up(x: Value, by: FixedPoint, multiply: Product = product) -> Value:
     high = multiply(x, by, maximum(by.shift, 0))
     return shift_ties_up(high, maximum(-by.shift, 0))
+
+
+def rescale_small(rescale: Callable[..., Value], x: Value, by: FixedPoint) -> Value:
+    """For |x| < 2^9, saturated far beyond any 16-bit code. It seldom needs 64 bits."""
+    wide = i32(clamp(rescale(x, by), -(2**30), 2**30))
+    return shortcut(wide, (by.shift < 15) & (by.shift > -31), rescale(x, by, small_product))
 
 
 ROUNDINGS: dict[str, Callable[[Value, FixedPoint], Value]] = {

@@ -14,30 +14,24 @@ from samebits.dialects.fixed_point import (
     quantize_multiplier,
     rescale_double,
     rescale_double_up,
+    rescale_small,
     shift_ties_away,
-    small_product,
 )
 from samebits.dialects.grid import AffineGrid, Grid, Repeated
 from samebits.formula import (
     Value,
-    bitcast,
     branch,
-    clamp,
     equal,
     f32,
     f64,
-    fma,
     i32,
     i64,
     maximum,
     rint,
     round_away,
-    saturate,
-    shortcut,
     where,
 )
-from samebits.formula.primitives import ROUNDER
-from samebits.formula.types import I32, U32, Type
+from samebits.formula.types import U32, Type
 
 NEAR_ZERO = 1e-6  # the converter widens a range that is narrower
 
@@ -87,14 +81,9 @@ def requantize(
 ) -> Value:
     check_width("requantize", 32, q.type, source.codes.storage, grid.codes.storage)
     ratio = quantize_multiplier(wide_scale(source) / wide_scale(grid))
-    scaled = rescale(i64(q) - i64(source.zero_point), ratio)
-    code = i32(saturate(scaled + i64(grid.zero_point), grid.codes))
-    if q.type.itemsize > 1 or not is_8_bit(source) or grid.codes.bits > 16:
-        return code
-    small = rescale(steps(q, source), ratio, small_product) + i32(grid.zero_point)
-    return shortcut(
-        code, (ratio.shift < 15) & (ratio.shift > -31), clamp(small, grid.codes.min, grid.codes.max)
-    )
+    if q.type.itemsize == 1 and is_8_bit(source) and grid.codes.bits <= 16:
+        return rescale_small(rescale, steps(q, source), ratio) + i32(grid.zero_point)
+    return rescale(i64(q) - i64(source.zero_point), ratio) + i64(grid.zero_point)
 
 
 def requantize_optimized(q: Value, source: AffineGrid, grid: AffineGrid) -> Value:
@@ -154,35 +143,11 @@ def add_with(
     )
     to_output = quantize_multiplier(common / (2**headroom * wide_scale(grid)))
     code = rescale_double(signed_sum(a_term, sign, b_term), to_output) + i64(grid.zero_point)
-    if not narrow:
-        return _or_by_shifting(code, sign, a, a_grid, b, b_grid, grid)
-    are_bytes = a.type.itemsize == b.type.itemsize == 1
-    return _away_from_ties(code, sign, [(a, a_grid), (b, b_grid)], grid) if are_bytes else code
+    return code if narrow else _or_by_shifting(code, sign, a, a_grid, b, b_grid, grid)
 
 
 def signed_sum(a: Value, sign: int, b: Value) -> Value:
     return a + b if sign > 0 else a - b
-
-
-def _away_from_ties(
-    code: Value, sign: int, terms: list[tuple[Value, AffineGrid]], grid: AffineGrid
-) -> Value:
-    """Fixed point is slow on vectors, and only near a tie can it differ from a sum in floats."""
-    ratios = [f32(own.scale) / f32(grid.scale) for _, own in terms]
-    size = sum(ratios, f32(1))
-    ratios[1] = ratios[1] if sign > 0 else -ratios[1]
-    position = f32(grid.zero_point)
-    for (_, own), ratio in zip(terms, ratios, strict=True):
-        position -= f32(own.zero_point) * ratio
-    for (q, _), ratio in zip(terms, ratios, strict=True):
-        position = fma(f32(q), ratio, position)
-    # Each of these few roundings errs by 2^-24 of at most 256 * size, and fixed point's by less.
-    nearest = position + ROUNDER
-    clear = abs(position - (nearest - ROUNDER)) < 0.5 - size * 2**-12
-    estimate = clamp(
-        bitcast(nearest, I32) - bitcast(f32(ROUNDER), I32), grid.codes.min, grid.codes.max
-    )
-    return shortcut(i32(saturate(code, grid.codes)), clear, estimate)
 
 
 def add_optimized(

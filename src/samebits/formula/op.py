@@ -16,6 +16,7 @@ class Op(Enum):
     # Those of `loops.py`, which only the block nest runs.
     INDEX, LOOP, CARRIED, FINAL, TRAIL = auto(), auto(), auto(), auto(), auto()
     TABLE, AT, FIELD, RECORD, ROW_SUM = auto(), auto(), auto(), auto(), auto()
+    TO_NEAREST, NARROW = auto(), auto()  # only the compiler's rewrites make these
 
     def __str__(self) -> str:
         return self.name.lower()

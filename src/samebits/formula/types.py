@@ -17,6 +17,7 @@ U8: Type = np.dtype(np.uint8)
 U16: Type = np.dtype(np.uint16)
 U32: Type = np.dtype(np.uint32)
 U64: Type = np.dtype(np.uint64)
+I16: Type = np.dtype(np.int16)
 I32: Type = np.dtype(np.int32)
 I64: Type = np.dtype(np.int64)
 

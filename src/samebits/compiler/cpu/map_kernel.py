@@ -13,6 +13,7 @@ from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.cpu.memory import STREAMING, Items, Span
 from samebits.compiler.cpu.operands import Operands, Table
 from samebits.compiler.cpu.spans import STEP, spans
+from samebits.compiler.cpu.x86 import HostLowering
 from samebits.compiler.ir import Function, Reg, Variable
 from samebits.compiler.lowering import Lowering, first_lanes, shuffle, splat
 from samebits.compiler.map.position import Tile
@@ -65,7 +66,7 @@ class _Writer:
         self.tables: dict[Value, Table] = {}
         self.failed = Variable(code.literal(0))
 
-        quick, conditions = rewritten(graph, has_fma=isa.has_fma)
+        quick, conditions = rewritten(graph, has_fma=isa.has_fma, packs=isa.has("avx2"))
         self.quick = dict(enumerate(quick.outputs, len(graph.inputs)))
         graph = without_shortcuts(graph)
         exact = dict(enumerate(graph.outputs, len(spec.graph.inputs)))
@@ -95,7 +96,7 @@ class _Writer:
         scalars: Mapping[Value, Reg],
         fetch: Callable[[Value], Reg | None] = lambda value: None,
     ) -> Lowering:
-        return Lowering(self.code, lanes, scalars, fetch, self.isa.converts_float16)
+        return HostLowering(self.code, lanes, scalars, fetch, self.isa)
 
     def run(
         self,

@@ -64,7 +64,7 @@ class Items:
             )
         elif span.count is None:
             address.store(to_stored(vector, self.type, span.lanes))
-        elif self._has_masks:
+        elif self._has_masks and self.isa.has("avx512bw"):  # AVX2's masked store is slow on AMD
             mask = first_lanes(span.count, span.lanes)
             code.call("void", "llvm.masked.store.v.p0", vector, address, "i32 1", mask)
         else:

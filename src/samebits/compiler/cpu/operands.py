@@ -83,4 +83,6 @@ class Table:
 
     def store(self, index: Reg, lanes: int, register: Reg) -> None:
         stored = register.to("zext", llvm_type(self._stored, lanes))
-        self._address.at(index, llvm_type(self._stored)).store(stored)
+        # Otherwise a running extreme becomes a masked store, which some processors are slow at.
+        address = self._address.at(index, llvm_type(self._stored))
+        register.code.do(f"store volatile {stored}, {address}, align 1")

@@ -1,0 +1,76 @@
+"""Steps that x86 has better instructions for than LLVM finds."""
+
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
+
+from samebits.compiler.cpu.isa import Isa
+from samebits.compiler.ir import Function, Reg
+from samebits.compiler.lowering import Lowering, joined, llvm_type, shuffle
+from samebits.formula.op import Op
+from samebits.formula.types import I16, I32, U8
+from samebits.formula.value import Value, constant
+
+
+class HostLowering(Lowering):
+    def __init__(
+        self,
+        code: Function,
+        lanes: int,
+        scalars: Mapping[Value, Reg],
+        fetch: Callable[[Value], Reg | None],
+        isa: Isa,
+    ) -> None:
+        super().__init__(code, lanes, scalars, fetch, isa.converts_float16)
+        self._width = 16 if isa.has("avx512bw") else 8 if isa.has("avx2") else 0  # in floats
+
+    def _is_native(self, value: Value) -> bool:
+        if value.op is Op.NARROW:
+            return self._width == 8 and self.lanes % 32 == 0
+        return value.op is Op.TO_NEAREST and self._width > 0 and self.lanes % self._width == 0
+
+    def _expanded(self, value: Value) -> Value:
+        return value if self._is_native(value) else super()._expanded(value)
+
+    def _emit(self, value: Value) -> Reg:
+        if not self._is_native(value):
+            return super()._emit(value)
+        source, width = value.args[0], self._width
+        starts = range(0, self.lanes, width)
+        parts = [shuffle(self[source], source.type, range(at, at + width)) for at in starts]
+        if value.op is Op.TO_NEAREST:
+            return joined([self._to_nearest(part) for part in parts], I32)
+        groups = (parts[at : at + 4] for at in range(0, len(parts), 4))
+        return joined([self._narrow(value, own, 32 * i) for i, own in enumerate(groups)], U8)
+
+    def _to_nearest(self, floats: Reg) -> Reg:
+        type = llvm_type(I32, self._width)
+        if self._width == 8:
+            return self.code.call(type, "llvm.x86.avx.cvt.ps2dq.256", floats)
+        everywhere = (f"{type} zeroinitializer", "i16 -1", "i32 4")  # in the current rounding mode
+        return self.code.call(type, "llvm.x86.avx512.mask.cvtps2dq.512", floats, *everywhere)
+
+    def _narrow(self, value: Value, parts: list[Reg], start: int) -> Reg:
+        """Packing works on each half of a register, so the order is mended once, at the end."""
+        code, words, offset = self.code, llvm_type(I16, 16), value.args[1]
+        halves = []
+        for first in (0, 2):
+            half = code.call(words, "llvm.x86.avx2.packssdw", *parts[first : first + 2])
+            if offset is not constant(0, I16):
+                lanes = [start + 8 * first + 4 * run + i for run in (0, 2, 1, 3) for i in range(4)]
+                half = code.call(words, "llvm.sadd.sat", half, shuffle(self[offset], I16, lanes))
+            halves.append(half)
+        pack = f"llvm.x86.avx2.pack{'us' if value.type == U8 else 'ss'}wb"
+        runs = code.call(llvm_type(U8, 32), pack, *halves).to("bitcast", llvm_type(I32, 8))
+        return shuffle(runs, I32, (0, 4, 1, 5, 2, 6, 3, 7)).to("bitcast", llvm_type(U8, 32))
+
+    def _everywhere(self, condition: Value) -> Reg:
+        """Where integers must all exceed one bound, their least is compared."""
+        is_bound = condition.op is Op.LT and condition.args[0] in self.scalars
+        if not is_bound or condition.args[1].type != I32 or not 0 < self._width < self.lanes:
+            return super()._everywhere(condition)
+        (bound, values), width = condition.args, self._width
+        starts = range(0, self.lanes, width)
+        parts = (shuffle(self[values], I32, range(at, at + width)) for at in starts)
+        least = reduce(partial(self.binary, Op.MIN, I32), parts)
+        holds = self.binary(Op.LT, I32, shuffle(self[bound], I32, range(width)), least)
+        return holds.to("bitcast", f"i{width}").equals(-1)
