@@ -45,6 +45,16 @@ def test_every_tail_length(axis, real):
         check("pytorch", (3, length), real, "int8", axis)
 
 
+@pytest.mark.parametrize("length", [2, 3, 4, 9, 16, 27, 32])
+def test_short_rows_in_bundles(length):
+    """The last tile's rows do not fill a bundle."""
+    shape = (525, length)
+    x, finite = calls.tensor(shape), calls.tensor(shape, finite=True)
+    finite[::7], finite[1::7, -1] = np.nan, 90
+    assert_equals_interpreter(sb.quantize, x, calls.affine(shape, "uint8", 0), "litert")
+    assert_equals_interpreter(sb.quantize, finite, sb.Dynamic("int8", 0), "pytorch")
+
+
 @pytest.mark.parametrize("count", [1, 2, 3, 7])
 @pytest.mark.parametrize(("shape", "axis", "block_size"), calls.LARGE_LAYOUTS)
 def test_large_layouts_on_every_thread_count(shape, axis, block_size, count, threads):
@@ -53,7 +63,8 @@ def test_large_layouts_on_every_thread_count(shape, axis, block_size, count, thr
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((6_400_003,), None), ((2500, 2561), 0), ((2500, 2560), 1)]
+    ("shape", "axis"),
+    [((6_400_003,), None), ((2500, 2561), 0), ((2500, 2560), 1), ((200_003, 16), 0)],
 )
 def test_results_too_large_for_the_cache(shape, axis):
     x, params = calls.tensor(shape, finite=True), calls.affine(shape, axis=axis)
@@ -182,20 +193,21 @@ def test_dividing_without_a_division(dialect):
         assert_equals_interpreter(sb.quantize, x, sb.Affine(scales, 1, axis=0), dialect)
 
 
-@settings(max_examples=300)
+@settings(max_examples=400)
 @given(
+    st.sampled_from([sb.add, sb.subtract, sb.multiply]),
     st.sampled_from(["litert", "litert-optimized", "litert-xnnpack"]),
     st.sampled_from(["int8", "uint8"]),
     st.data(),
 )
-def test_the_shortcut_for_fixed_point_adds(dialect, dtype, data):
+def test_fixed_point_estimated_in_floats(operator, dialect, dtype, data):
     span, scales = sb.Int.of(dtype), st.floats(1e-5, 10) | st.integers(1, 20).map(lambda n: n / 100)
     grids = [
         sb.Affine(data.draw(scales), data.draw(st.integers(span.min, span.max)), dtype)
         for _ in range(3)
     ]
     assert_equals_interpreter(
-        sb.add, *zip(inputs.code_pairs(dtype), grids, strict=False), grids[2], dialect
+        operator, *zip(inputs.code_pairs(dtype), grids, strict=False), grids[2], dialect
     )
 
 

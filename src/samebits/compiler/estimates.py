@@ -16,28 +16,33 @@ from samebits.formula.value import Level, node
 _FRACTION_BITS = 16
 
 
-class _Linear(NamedTuple):
-    """Within `error` of `offset` plus each byte times its slope. All are float64 parameters."""
+class _Term(NamedTuple):
+    """A byte, or a product of two."""
 
-    slopes: Mapping[Value, Value]
+    value: Value
+    reach: Value
+
+
+class _Linear(NamedTuple):
+    """Within `error` of `offset` plus each term times its slope. All are float64 parameters."""
+
+    slopes: Mapping[_Term, Value]
     offset: Value
     error: Value
 
     def times(self, factor: Value) -> "_Linear":
-        slopes = {byte: slope * factor for byte, slope in self.slopes.items()}
+        slopes = {term: slope * factor for term, slope in self.slopes.items()}
         return _Linear(slopes, self.offset * factor, self.error * abs(factor))
 
     def plus(self, other: "_Linear") -> "_Linear":
         slopes = dict(self.slopes)
-        for byte, slope in other.slopes.items():
-            slopes[byte] = slopes[byte] + slope if byte in slopes else slope
+        for term, slope in other.slopes.items():
+            slopes[term] = slopes[term] + slope if term in slopes else slope
         return _Linear(slopes, self.offset + other.offset, self.error + other.error)
 
     @property
     def reach(self) -> Value:
-        sizes = (
-            abs(slope) * (128 if q.type.kind == "i" else 255) for q, slope in self.slopes.items()
-        )
+        sizes = (abs(slope) * term.reach for term, slope in self.slopes.items())
         return sum(sizes, abs(self.offset) + self.error)
 
 
@@ -60,8 +65,9 @@ def estimate(exact: Value) -> tuple[Value, Value] | None:
     # Each slope, the offset and each sum is rounded to float32, and the last to an integer too.
     error = linear.error + linear.reach * ((len(linear.slopes) + 1.1) * 2**-24) + 1 / unit
     highest = f32((linear.offset + error) * unit)
-    for byte, slope in linear.slopes.items():
-        highest = fma(f32(byte), f32(slope * unit), highest)
+    for term, slope in linear.slopes.items():
+        fits &= term.reach <= 2.0**24
+        highest = fma(f32(term.value), f32(slope * unit), highest)
     # The integer is at most 2 * error below that, so there may be only one for it to be.
     fits &= (linear.reach < 2.0 ** (30 - _FRACTION_BITS)) & (error < 1)
     margin = i32(where(fits, (2 * error - 1) * unit + 1, unit))
@@ -75,7 +81,8 @@ def _linear(step: Value, known: Mapping[Value, _Linear]) -> _Linear | None:
     if step.level < Level.ELEMENT:
         return _Linear({}, f64(step), none)
     if step.op is Op.INPUT:
-        return _Linear({step: f64(1)}, none, none) if step.type.itemsize == 1 else None
+        byte = _Term(step, f64(128 if step.type.kind == "i" else 255))
+        return _Linear({byte: f64(1)}, none, none) if step.type.itemsize == 1 else None
     operands = step.args[step.op is Op.WHERE :]
     if step.type not in (I32, I64) or not known.keys() >= set(operands):
         return None
@@ -84,6 +91,9 @@ def _linear(step: Value, known: Mapping[Value, _Linear]) -> _Linear | None:
         return first
     if step.op in (Op.ADD, Op.SUB):
         return first.plus(last if step.op is Op.ADD else last.times(f64(-1)))
+    if step.op is Op.MUL and first.slopes and last.slopes:
+        product = _Term(i32(operands[0]) * i32(operands[1]), first.reach * last.reach)
+        return _Linear({product: f64(1)}, none, none)
     if operands[-1].level == Level.ELEMENT:
         return None
     if step.op is Op.MUL:

@@ -96,8 +96,8 @@ class Reg:
     def load(self, type: str, align: int = 1) -> "Reg":
         return self.code.value(type, f"load {type}, {self}, align {align}")
 
-    def store(self, value: "Reg", align: int = 1, metadata: str = "") -> None:
-        self.code.do(f"store {value}, {self}, align {align}{metadata}")
+    def store(self, value: "Reg", align: int = 1) -> None:
+        self.code.do(f"store {value}, {self}, align {align}")
 
     def word(self, index: Index, type: str = "i64") -> "Reg":
         """An item of a table of 64-bit words."""

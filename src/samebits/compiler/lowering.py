@@ -53,6 +53,8 @@ def _kind(type: Type) -> int:
 
 def shuffle(vector: Reg, type: Type, lanes: Sequence[int]) -> Reg:
     """Some of a vector's lanes."""
+    if lanes_of(vector) == 1:
+        return splat(vector, len(lanes))
     if len(lanes) == 1:
         return vector.code.value(llvm_type(type), f"extractelement {vector}, i32 {lanes[0]}")
     picks = ", ".join(f"i32 {lane}" for lane in lanes)

@@ -82,7 +82,9 @@ def _saturation(step: Value) -> tuple[Value, int, int] | None:
     (value, low), high, own = value.args[0].args, value.args[1], np.iinfo(step.type)
     if not low.op is high.op is Op.CONSTANT or not own.min <= low.number <= high.number <= own.max:
         return None
-    return value, int(low.number), int(high.number)
+    ends = int(low.number), int(high.number)
+    again = _saturation(value.args[0]) if value.op is Op.CAST else None
+    return again if again and again[1:] == ends else (value, *ends)
 
 
 def _narrowed(

@@ -6,9 +6,10 @@ the stack, and then runs along its rows. A graph that measures does both twice.
 Where a tile's parameters rule a shortcut out, the tile goes through a plainer copy of the loops.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from samebits.compiler.cpu.bundles import BUNDLE, folded, rows_in_a_step
 from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.cpu.memory import STREAMING, Items, Span
 from samebits.compiler.cpu.operands import Operands, Table
@@ -31,7 +32,7 @@ class KernelSpec(NamedTuple):
     graph: Graph
     by_column: bool
     strided: tuple[bool, ...]  # for each input, then each output
-    short_rows: bool  # one vector holds any of them
+    bundled_length: int  # of short rows that are taken several to a vector; otherwise 0
     prefetches: bool  # the inputs come from beyond the cache
     streams: bool  # the first output bypasses the cache
 
@@ -110,15 +111,20 @@ class _Writer:
         allowed = self.prepare_groups(quick, conditions, per_group, checks)
         if not quick.reads.outputs:
             return
-        visit = self.run_by_column if self.spec.by_column else self.run_by_row
-        if not conditions:
+        plain = self.run_by_column if self.spec.by_column else self.run_by_row
+        visit = self.run_by_bundle if self.spec.bundled_length else plain
+        if self.spec.bundled_length:
+            allowed &= (self.tile.rows & BUNDLE - 1).equals(0)
+        elif not conditions:
             visit(quick)
             return
         shared = dict(self.tables)
         for is_allowed in self.code.branches(allowed, likely=True):
-            if not is_allowed:
+            if is_allowed:
+                visit(quick)
+            else:
                 self.prepare_groups(exact, (), {}, ())
-            visit(quick if is_allowed else exact._replace(is_usual=False))
+                plain(exact._replace(is_usual=False))
         self.tables = shared
 
     def prepare_groups(
@@ -190,6 +196,23 @@ class _Writer:
             for reduction, so_far in running.items():
                 totals[reduction].store(row, 1, narrow.fold_lanes(reduction, so_far.get(), LANES))
 
+    def run_by_bundle(self, visit: _Pass) -> None:
+        length = self.spec.bundled_length
+        count = BUNDLE if visit.totals else rows_in_a_step(length)
+        lanes = count * length
+        uniforms = _splats(self.uniforms, [lanes])[lanes]
+        rows = [lane // length for lane in range(lanes)]
+        with self.code.range(0, self.tile.rows, count) as row:
+            own = {
+                value: shuffle(self.tables[value].load(row, count), value.type, rows)
+                for value in hoisted(visit.reads.outputs)
+            }
+            for _, lowering in self.along(
+                row, visit, self.uniforms, {lanes: uniforms | own}, lanes
+            ):
+                for reduction, table in visit.totals.items():
+                    table.store(row, count, folded(lowering, reduction, length))
+
     def run_by_column(self, visit: _Pass) -> None:
         totals = visit.totals
         for reduction, table in totals.items():
@@ -211,8 +234,12 @@ class _Writer:
         visit: _Pass,
         scalars: Mapping[Value, Reg],
         vectors: Mapping[int, Mapping[Value, Reg]],
+        bundle: int = 0,
     ) -> Iterator[tuple[Span, Lowering]]:
-        """Computes and stores one row. Yields inside each loop, for the caller to reduce."""
+        """Computes and stores one row, or a bundle of so many elements.
+
+        Yields inside each loop, for the caller to reduce.
+        """
         operands, (start, length) = self.operands, self.tile.run(row)
         inputs = [value for value in visit.reads.inputs if value.level == Level.ELEMENT]
         sources = {value: operands.row(operands.slot(value), start, length) for value in inputs}
@@ -221,7 +248,7 @@ class _Writer:
             targets.get(len(self.spec.graph.inputs)) if self.spec.streams else None
         )
 
-        only = [Span(self.code.literal(0), LANES, length)] if self.spec.short_rows else []
+        only = [Span(self.code.literal(0), bundle)] if bundle else []
         for span in only or spans(
             length, visit.is_usual, streamed, can_shift_lanes(self.spec.graph)
         ):
@@ -249,12 +276,12 @@ class _Writer:
             operands.finish_row(slot, start, length, target)
 
 
-def _splats(scalars: Mapping[Value, Reg]) -> dict[int, dict[Value, Reg]]:
+def _splats(
+    scalars: Mapping[Value, Reg], widths: Iterable[int] = (LANES, STEP)
+) -> dict[int, dict[Value, Reg]]:
     """By lane count. LLVM would not move these out of the loops by itself."""
     varying = {value: scalar for value, scalar in scalars.items() if value.op is not Op.CONSTANT}
-    return {
-        n: {value: splat(scalar, n) for value, scalar in varying.items()} for n in (LANES, STEP)
-    }
+    return {n: {value: splat(scalar, n) for value, scalar in varying.items()} for n in widths}
 
 
 def _taken_in(reduction: Value, terms: Reg, lanes: int, so_far: Reg, narrow: Lowering) -> Reg:

@@ -59,9 +59,11 @@ class Items:
         code = self.address.code
         address = self.address.at(byte_offset(span.start, self.type))
         if streaming:
-            address.store(
-                vector, min(span.lanes * self.type.itemsize, CACHE_LINE), ", !nontemporal !0"
-            )
+            line = min(span.lanes * self.type.itemsize, CACHE_LINE)
+            for aligned in code.branches((address.to("ptrtoint", "i64") & line - 1).equals(0)):
+                # Unless one were volatile, LLVM would merge the two, and drop the hint.
+                hinted = f"store {vector}, {address}, align {line}, !nontemporal !0"
+                code.do(hinted if aligned else f"store volatile {vector}, {address}, align 1")
         elif span.count is None:
             address.store(to_stored(vector, self.type, span.lanes))
         elif self._has_masks and self.isa.has("avx512bw"):  # AVX2's masked store is slow on AMD

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Sequence
 
 from samebits.compiler import llvm
+from samebits.compiler.cpu.bundles import BUNDLE, bundled_length
 from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.cpu.jit import jit
 from samebits.compiler.cpu.map_kernel import KernelSpec, can_shift_lanes
@@ -13,12 +14,10 @@ from samebits.compiler.cpu.strided import walk_record
 from samebits.compiler.cpu.work import Step, Work, work
 from samebits.compiler.map.position import geometry
 from samebits.compiler.map.schedule import Stage, schedule
-from samebits.compiler.map.tiling import LANES
 from samebits.compiler.problem import Problem, is_packed
 from samebits.formula.value import Level
 
 ELEMENTS_PER_THREAD = 16384  # fewer are done before another thread could start on them
-MANY_ROWS = 256  # enough short ones to be worth a kernel of their own
 STREAM_FROM_BYTES = 24 << 20  # more than this, read and written, will not stay in cache
 
 
@@ -67,7 +66,7 @@ def _kernel_spec(stage: Stage) -> KernelSpec:
         stage.graph,
         stage.tiling.by_column,
         strided,
-        1 < stage.tiling.tile_length <= LANES and stage.tiling.rows >= MANY_ROWS,
+        bundled_length(stage),
         _is_large(stage),
         _streams(stage),
     )
@@ -89,9 +88,9 @@ def _streams(stage: Stage) -> bool:
         return False
     if stage.places[len(graph.inputs)].walk:
         return False
+    if length := bundled_length(stage):
+        return STEP % length == 0 and BUNDLE * length >= STEP
     # Only whole cache lines gain, and a short row that starts within one has few of them.
-    if tiling.tile_length <= LANES:
-        return False
     line = min(CACHE_LINE // first.type.itemsize, STEP)
     return tiling.rows_start_on(line) or (can_shift_lanes(graph) and tiling.length >= 16 * line)
 

@@ -1,6 +1,6 @@
 """Steps that x86 has better instructions for than LLVM finds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial, reduce
 
 from samebits.compiler.cpu.isa import Isa
@@ -25,8 +25,8 @@ class HostLowering(Lowering):
 
     def _is_native(self, value: Value) -> bool:
         if value.op is Op.NARROW:
-            return self._width == 8 and self.lanes % 32 == 0
-        return value.op is Op.TO_NEAREST and self._width > 0 and self.lanes % self._width == 0
+            return self._width == 8 and self.lanes > 16
+        return value.op is Op.TO_NEAREST and 0 < self._width <= self.lanes
 
     def _expanded(self, value: Value) -> Value:
         return value if self._is_native(value) else super()._expanded(value)
@@ -34,13 +34,20 @@ class HostLowering(Lowering):
     def _emit(self, value: Value) -> Reg:
         if not self._is_native(value):
             return super()._emit(value)
-        source, width = value.args[0], self._width
-        starts = range(0, self.lanes, width)
-        parts = [shuffle(self[source], source.type, range(at, at + width)) for at in starts]
+        (source, *_), width = value.args, self._width
+        starts = range(0, 1 << (self.lanes - 1).bit_length(), width)
+        parts = [self._lanes(source, range(at, at + width)) for at in starts]
         if value.op is Op.TO_NEAREST:
-            return joined([self._to_nearest(part) for part in parts], I32)
-        groups = (parts[at : at + 4] for at in range(0, len(parts), 4))
-        return joined([self._narrow(value, own, 32 * i) for i, own in enumerate(groups)], U8)
+            results = [self._to_nearest(part) for part in parts]
+        else:
+            results = [
+                self._narrow(value, parts[i : i + 4], 8 * i) for i in range(0, len(parts), 4)
+            ]
+        return shuffle(joined(results, value.type), value.type, range(self.lanes))
+
+    def _lanes(self, value: Value, lanes: Iterable[int]) -> Reg:
+        """Beyond the last lane, any will do."""
+        return shuffle(self[value], value.type, [lane % self.lanes for lane in lanes])
 
     def _to_nearest(self, floats: Reg) -> Reg:
         type = llvm_type(I32, self._width)
@@ -57,7 +64,7 @@ class HostLowering(Lowering):
             half = code.call(words, "llvm.x86.avx2.packssdw", *parts[first : first + 2])
             if offset is not constant(0, I16):
                 lanes = [start + 8 * first + 4 * run + i for run in (0, 2, 1, 3) for i in range(4)]
-                half = code.call(words, "llvm.sadd.sat", half, shuffle(self[offset], I16, lanes))
+                half = code.call(words, "llvm.sadd.sat", half, self._lanes(offset, lanes))
             halves.append(half)
         pack = f"llvm.x86.avx2.pack{'us' if value.type == U8 else 'ss'}wb"
         runs = code.call(llvm_type(U8, 32), pack, *halves).to("bitcast", llvm_type(I32, 8))
@@ -70,7 +77,7 @@ class HostLowering(Lowering):
             return super()._everywhere(condition)
         (bound, values), width = condition.args, self._width
         starts = range(0, self.lanes, width)
-        parts = (shuffle(self[values], I32, range(at, at + width)) for at in starts)
+        parts = (self._lanes(values, range(at, at + width)) for at in starts)
         least = reduce(partial(self.binary, Op.MIN, I32), parts)
-        holds = self.binary(Op.LT, I32, shuffle(self[bound], I32, range(width)), least)
+        holds = self.binary(Op.LT, I32, self._lanes(bound, range(width)), least)
         return holds.to("bitcast", f"i{width}").equals(-1)
