@@ -1,8 +1,9 @@
 """Runs every float32 through quantize and fake-quantize, here and in each live runtime.
 
-    python -m scripts.sweep [--dialect NAME ...]
+    python -m scripts.sweep [--dialect NAME ...] [--format NAME ...]
 
-Prints how many inputs differ, by kind, and fails if any is not a documented departure.
+Prints how many inputs differ, by kind, and fails if any is not a documented departure. The float
+formats are swept against ml_dtypes.
 """
 
 import argparse
@@ -15,9 +16,12 @@ import tensorflow as tf
 import torch
 
 import samebits as sb
+from samebits.formats.floating import ELEMENTS
 from tests.runtimes import executorch, litert, onnxruntime
 from tests.runtimes.pytorch import QUANTIZED, decomposed, to_numpy
+from tests.support import calls
 from tests.support.bits import differing
+from tests.support.weights import ml_dtypes_codes
 
 CHUNK = 1 << 20
 GRIDS = [
@@ -112,6 +116,20 @@ def sweep(dialect, chunks):
     return counts
 
 
+@np.errstate(invalid="ignore")
+def sweep_format(name, chunks):
+    """How many inputs there were, and for how many the code or its value is not ml_dtypes'."""
+    grid, inputs, wrong = sb.Affine(1.0, dtype=name), 0, 0
+    dialect = "onnxruntime" if name.startswith("float8") else "ocp"
+    for bits in chunks():
+        x = bits.view(np.float32)
+        expected = ml_dtypes_codes(x, name)
+        unequal = differing(sb.quantize(x, grid, dialect).codes, expected)
+        unequal |= differing(sb.fake_quantize(x, grid, dialect), expected.astype(np.float32))
+        inputs, wrong = inputs + x.size, wrong + int(np.count_nonzero(unequal))
+    return inputs, wrong
+
+
 def classify(x, got, expected, grid):
     if np.array_equal(got.view(np.uint8), expected.view(np.uint8)):
         return {}
@@ -136,19 +154,26 @@ def every_float():
 ALIKE = ("pytorch-fused", "pytorch-qnnpack", "pytorch-onednn", "onnxruntime-avx2", "tflite-micro")
 LIVE = [
     name
-    for name, info in sb.dialects().items()
-    if name not in ALIKE and any(how == "live" for _, how in info.verified)
+    for name in calls.DIALECTS
+    if name not in ALIKE and any(how == "live" for _, how in sb.dialects()[name].verified)
 ]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dialect", action="append", choices=LIVE)
-    failures = 0
+    parser.add_argument("--format", action="append", choices=ELEMENTS)
+    chosen, failures = parser.parse_args(), 0
+    everything = not chosen.dialect and not chosen.format
     print(f"| dialect | operator | inputs | {' | '.join(KINDS)} |\n|---|---|--:|--:|--:|--:|")
-    for dialect in parser.parse_args().dialect or LIVE:
+    for dialect in LIVE if everything else chosen.dialect or ():
         counts = sweep(dialect, every_float)
         failures += undocumented(dialect, counts)
         for op in dict.fromkeys(op for op, _ in counts):
             figures = " | ".join(f"{counts[op, kind]:,}" for kind in ("inputs", *KINDS))
             print(f"| `{dialect}` | {op} | {figures} |", flush=True)
+    print("\n| format | inputs | differ |\n|---|--:|--:|")
+    for name in ELEMENTS if everything else chosen.format or ():
+        inputs, wrong = sweep_format(name, every_float)
+        failures += wrong
+        print(f"| `{name}` | {inputs:,} | {wrong:,} |", flush=True)
     sys.exit(bool(failures))

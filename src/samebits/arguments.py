@@ -10,7 +10,7 @@ from samebits.arrays.numpy import as_array
 from samebits.compiler.problem import Grouping
 from samebits.compiler.window import Padding, Pair
 from samebits.dialects.grid import Grid
-from samebits.formats import Int, format_of
+from samebits.formats import Float, Int, format_of
 from samebits.formula.types import F32, F64, INTEGERS, is_real
 from samebits.libraries import F, framework_of, torch_is_compiling
 from samebits.operators.request import Form
@@ -162,6 +162,7 @@ def _new_form(
         )
     if not isinstance(symmetric, (bool, np.bool_)):
         raise TypeError(f"{owner}: symmetric must be True or False, not {symmetric!r}.")
+    symmetric = symmetric or (kind is Grid and isinstance(codes, Float))
     return Form(kind, codes.spelling, Grouping(axes, sizes), bool(symmetric), is_checked)
 
 

@@ -14,7 +14,7 @@ from samebits.arguments import form_of, operand_argument
 from samebits.arrays.dispatch import call
 from samebits.compiler.reference import evaluate
 from samebits.dialects import fixed_point
-from samebits.formats import Int
+from samebits.formats import Int, format_of
 from samebits.formula.types import F64, float_type
 from samebits.formula.value import Level, argument
 from samebits.libraries import framework_of
@@ -89,7 +89,8 @@ def fake_quantize_grad(
     factor = _factor("fake_quantize_grad", params, grad_factor) if learnable else ()
     training = _LEARNABLE if learnable else _FIXED
     dx, *sums = call(FAKE_QUANTIZE_GRAD, dialect, (dy, x), (params,), training, factor)
-    return (dx, sums[0], sums[1]) if sums else (dx, None, None)
+    first, second, *_ = [*sums, None, None]
+    return dx, first, second
 
 
 def straight_through(x: Any, params: Dynamic, mask_by: Callable[[], Range], dialect: str) -> Any:
@@ -223,7 +224,7 @@ def pack(codes: Any, bits: int, *, out: Any = None) -> Any:
 
 def unpack(data: Any, dtype: object, shape: Any, *, out: Any = None) -> Any:
     """The codes of type `dtype` that `pack` put into `data`, one to a byte."""
-    codes = Int.of(dtype)
+    codes = format_of(dtype)
     if codes.bits > 4:
         raise ValueError(f"unpack: dtype must have at most 4 bits, but {codes} has {codes.bits}.")
     try:
@@ -233,7 +234,8 @@ def unpack(data: Any, dtype: object, shape: Any, *, out: Any = None) -> Any:
     if min(lengths, default=0) < 0:
         raise ValueError(f"unpack: shape must have no negative length, but is {shape!r}.")
     bits = packed_bits(codes)
-    unpacking = Unpacking(f"{'' if codes.min < 0 else 'u'}int{bits}", lengths)
+    whole = f"{'' if codes.min < 0 else 'u'}int{bits}"
+    unpacking = Unpacking(whole if isinstance(codes, Int) else codes.spelling, lengths)
     return call(UNPACK[bits], "", (data,), attributes=unpacking, out=out)[0]
 
 

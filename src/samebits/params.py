@@ -8,9 +8,9 @@ import numpy as np
 
 from samebits import pytrees
 from samebits.arguments import check_shapes, form_of, least_and_greatest, operand_argument
-from samebits.dialects.grid import KINDS, AffineGrid, Grid, RangeGrid
+from samebits.dialects.grid import KINDS, AffineGrid, Grid, RangeGrid, TensorDivided, TensorScaled
 from samebits.dialects.registry import measured_kind
-from samebits.formats import Format
+from samebits.formats import Float, Format, Int
 from samebits.libraries import framework_of, torch_is_compiling
 from samebits.operators.request import Form, Given
 
@@ -78,7 +78,8 @@ class Params(Given):
         return grid_of, (self._form, self._values)
 
     def __repr__(self) -> str:
-        shown = {own.name: self._value(index) for index, own in enumerate(self._kind.parameters)}
+        names = (own.name for own in self._form.kind.parameters)
+        shown = {name: self._value(index) for index, name in enumerate(names)}
         shown["dtype"] = str(self.dtype) if "int" in str(self.dtype)[:4] else self.dtype
         shown |= {key: getattr(self, key) for key in ("axis", "block_size")}
         shown["symmetric"] = self._form.symmetric or None
@@ -92,6 +93,8 @@ class Affine(Params):
     With `axis`, there is one scale for each index of that axis. With `block_size` too, there is
     one for each run of that many elements along it; pairs make blocks over two axes. A single
     number serves for all.
+
+    NVFP4 has one more scale, for the tensor, which the others are multiplied or divided by.
     """
 
     __slots__ = ()
@@ -104,22 +107,52 @@ class Affine(Params):
         dtype: object = "int8",
         axis: Axes = None,
         block_size: Axes = None,
+        *,
+        tensor_scale: Any = None,
+        tensor_divisor: Any = None,
     ) -> None:
+        given = scale
         if type(scale) is not float:
             scale = operand_argument(scale, "Affine: scale", real=True)
         if type(zero_point) is not int or abs(zero_point) >= 2**63:
             zero_point = operand_argument(zero_point, "Affine: zero_point", real=False)
         form = self._set_up((scale, zero_point), dtype, axis, block_size)
+        codes = form.codes
+        if type(codes) is not Int or tensor_scale is not None or tensor_divisor is not None:
+            self._set_up_floats(given, tensor_scale, tensor_divisor)
+            scale, form = self._values[0] if self._form.is_checked else None, self._form
         for value in least_and_greatest(scale):
             if not _NO_SCALE < value < _INFINITE_SCALE:
                 self._form = _with_signs(form, scale, value)
-        codes = form.codes
         for value in least_and_greatest(zero_point):
             if not codes.min <= value <= codes.max:
                 raise ValueError(
                     f"Affine: zero_point must be from {codes.min} to {codes.max} "
                     f"for the dtype {codes}, not {value}."
                 )
+
+    def _set_up_floats(self, scale: Any, multiplier: Any, divisor: Any) -> None:
+        form, codes = self._form, self._form.codes
+        if any(least_and_greatest(self._values[1])) and isinstance(codes, Float):
+            raise ValueError(f"Affine: zero_point must be 0, as {codes} is symmetric.")
+        if codes.block_size and type(self._values[0]) is np.ndarray:
+            # Such scales are codes, which may be given by their bits, and each call checks them.
+            bits = getattr(scale, "dtype", None) == np.uint8
+            self._values = (np.array(scale) if bits else self._values[0], self._values[1])
+            self._form = form = form._replace(is_checked=False)
+        if not (isinstance(codes, Float) and codes.has_tensor_scale):
+            if multiplier is not None or divisor is not None:
+                raise ValueError(f"Affine: {codes} has no tensor_scale or tensor_divisor.")
+            return
+        if multiplier is not None and divisor is not None:
+            raise ValueError("Affine: give tensor_scale or tensor_divisor, not both.")
+        kind, own = (TensorScaled, multiplier) if divisor is None else (TensorDivided, divisor)
+        name = f"Affine: {kind.parameters[-1].name}"
+        own = operand_argument(1.0 if own is None else own, name, real=True)
+        if not all(_NO_SCALE < value < _INFINITE_SCALE for value in least_and_greatest(own)):
+            raise ValueError(f"{name} must be finite and positive in float32, not {own}.")
+        self._form, self._values = form._replace(kind=kind), (*self._values, own)
+        check_shapes("Affine", self._form, self._values)
 
     @property
     def scale(self) -> Any:
@@ -128,6 +161,14 @@ class Affine(Params):
     @property
     def zero_point(self) -> Any:
         return self._value(1)
+
+    @property
+    def tensor_scale(self) -> Any:
+        return self._value(2) if self._form.kind is TensorScaled else None
+
+    @property
+    def tensor_divisor(self) -> Any:
+        return self._value(2) if self._form.kind is TensorDivided else None
 
 
 def _with_signs(form: Form, scale: Any, extreme: float) -> Form:
@@ -202,13 +243,15 @@ class Dynamic(Params):
 
 
 class Quantized(NamedTuple):
-    """Integer codes, and the grid that they are on."""
+    """Codes, and the grid that they are on."""
 
     codes: Any
     params: Affine | Range
 
 
 _BY_KIND: dict[type[Grid], type[Params]] = {own._kind: own for own in Params.__subclasses__()}
+pytrees.waiting += _BY_KIND.values()
+_BY_KIND |= {TensorScaled: Affine, TensorDivided: Affine}
 
 
 def grid_of(form: Form, values: tuple[Any, ...]) -> Any:
@@ -221,6 +264,8 @@ def grid_of(form: Form, values: tuple[Any, ...]) -> Any:
 def measured_grid(dynamic: Params, dialect: str, values: list[Any]) -> Any:
     is_ours = type(values[0]) is np.ndarray
     form = (_remembered_form if is_ours else _measured_form)(dynamic._form, dialect, is_ours)
+    if len(values) < len(form.kind.parameters):
+        values = [values[0], 0, *values[1:]]  # float formats measure no zero point
     return grid_of(form, tuple(values))
 
 
@@ -230,5 +275,4 @@ def _measured_form(dynamic: Form, dialect: str, is_checked: bool) -> Form:
 
 
 _remembered_form: Callable[..., Form] = lru_cache(maxsize=1024)(_measured_form)
-pytrees.waiting += _BY_KIND.values()
 pytrees.register_if_possible()

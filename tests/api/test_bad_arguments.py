@@ -5,6 +5,7 @@ import pytest
 
 import samebits as sb
 from samebits.compat import executorch, mxnet, pytorch, tensorflow
+from tests.support import calls
 
 X, CODES, GRID = np.ones((2, 3), np.float32), np.ones((2, 3), np.int8), sb.Affine(0.1)
 Q = sb.Quantized(CODES, GRID)
@@ -49,7 +50,7 @@ VALUE_ERRORS = [
     (lambda: quantize(np.float16(X), sb.Affine(1e-9), "onnxruntime"), "scale gives no"),
     *(
         (lambda d=d: quantize([1, np.inf], sb.Dynamic(), d), "x has an infinite range")
-        for d in sb.dialects()
+        for d in calls.INTEGER_DIALECTS
     ),
     (lambda: quantize(np.float32([3e38, -3e38]), sb.Dynamic()), "infinite range"),
     (lambda: quantize(out=CODES[:1].copy()), r"out must have shape \(2, 3\)"),

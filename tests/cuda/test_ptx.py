@@ -97,6 +97,10 @@ def test_every_type(real, dtype, tmp_path):
     check(calls.every_operator("pytorch", (16, 64), real, dtype, 0), tmp_path)
 
 
+def test_the_libraries_of_weights(tmp_path):
+    check((c for grid in calls.WEIGHT_GRIDS for c in calls.on_weights(*grid)[:2]), tmp_path)
+
+
 def test_every_loop(tmp_path):
     layouts = [
         ((70_001,), None, None),

@@ -80,3 +80,9 @@ def test_fixed_point():
     acc = calls.codes((7, 50), "int32")
     for rounding in ("double", "double-up", "single"):
         check(sb.rescale, acc, *sb.quantize_multiplier(np.geomspace(1e-9, 3, 7)), rounding, 0)
+
+
+@pytest.mark.parametrize("grid", calls.WEIGHT_GRIDS, ids=str)
+def test_the_libraries_of_weights(grid):
+    for call in calls.on_weights(*grid):
+        check(*call)

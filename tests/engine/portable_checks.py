@@ -24,6 +24,8 @@ def every_call():
         yield sb.fake_quantize, every, sb.Affine(0.7, 0, "int32"), "pytorch"
     for layout in calls.LARGE_LAYOUTS[::3]:
         yield from calls.every_operator("pytorch", layout[0], np.float32, "int8", *layout[1:])
+    for grid in calls.WEIGHT_GRIDS[1::3]:
+        yield from calls.on_weights(*grid)[:2]
     yield sb.quantize, calls.tensor(6_400_003), sb.Affine(0.1, 3), "pytorch"
     yield from guarded_calls(range(1, 40))
 
@@ -35,5 +37,6 @@ def main():
         result = function(*arguments)
         assert_same_results(result, interpreted(function, *arguments))
         for array in map(np.asarray, arrays_in(result)):
-            checksum = zlib.crc32(np.where(array != array, 0, array).tobytes(), checksum)
+            plain = np.where(array != array, np.zeros_like(array), array)
+            checksum = zlib.crc32(plain.tobytes(), checksum)
     print(host().name, f"{checksum:08x}")

@@ -24,6 +24,13 @@ def test_every_dialect_operator_type_and_layout(dialect, real, axis, block_size)
     check(dialect, (37, 83), real, "int8", axis, block_size)
 
 
+@pytest.mark.parametrize("grid", calls.WEIGHT_GRIDS, ids=str)
+def test_the_libraries_of_weights(grid):
+    for shape in ((37, 96), (130, 1100), *((3, length) for length in range(1, 70, 3))):
+        for call in calls.on_weights(*grid, shape):
+            assert_equals_interpreter(*call)
+
+
 @pytest.mark.parametrize("dtype", ["uint2", "uint8", "int16", "uint16", "int32"])
 @pytest.mark.parametrize("dialect", calls.DIALECTS)
 def test_every_code_type(dialect, dtype):

@@ -130,7 +130,7 @@ def test_what_cannot_be_reproduced_is_named_and_nothing_changes():
 
 
 @pytest.mark.parametrize("kind", [FakeQuantize, LearnableFakeQuantize])
-@pytest.mark.parametrize("dialect", calls.DIALECTS)
+@pytest.mark.parametrize("dialect", [*calls.DIALECTS, "onnxruntime-nbits"])
 def test_modules_use_their_dialect(dialect, kind):
     x = torch.from_numpy(calls.tensor((5, 60), finite=True))
     module = kind(sb.Dynamic("int8", 0, symmetric=True), dialect, "min-max")

@@ -110,3 +110,10 @@ def test_every_pair_of_codes(dialect, dtype):
     for scales in (*inputs.scale_triples(), (900.0, 70.0, 0.01)):
         *grids, result = (sb.Affine(scale, 3, dtype) for scale in scales)
         check(sb.add, *map(sb.Quantized, inputs.code_pairs(dtype), grids), result, dialect)
+
+
+@pytest.mark.parametrize("grid", calls.WEIGHT_GRIDS, ids=str)
+def test_the_libraries_of_weights(grid):
+    """Codes that PyTorch has no type for are compared by way of the values that they give."""
+    for call in calls.on_weights(*grid)[2:]:
+        check(*call)

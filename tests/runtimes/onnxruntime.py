@@ -1,5 +1,7 @@
 """One-operator models in ONNX Runtime."""
 
+import ctypes
+
 import ml_dtypes
 import numpy as np
 import onnxruntime as ort
@@ -45,6 +47,12 @@ def quantizer(x, scale, zero_point, dtype, opset=21, *, widen=True, **attributes
             None, {"x": ort.OrtValue.ortvalue_from_numpy(x)}
         )
     return lambda x: runner.run(None, {"x": x})[0]
+
+
+def float8_codes(x, scale, dtype, opset=21, **attributes):
+    zero_point = np.zeros(np.shape(scale), dtype)
+    (q,) = quantizer(x, scale, zero_point, dtype, opset, widen=False, **attributes)(x)
+    return np.frombuffer(ctypes.string_at(q.data_ptr(), x.size), dtype).reshape(x.shape)
 
 
 def quantize(x, *arguments, **attributes):

@@ -30,7 +30,8 @@ def assert_same_bits(actual, expected, inputs=None):
 def arrays_in(result):
     """The arrays of any operator's result."""
     if isinstance(result, sb.Affine):
-        return [result.scale, result.zero_point]
+        of_tensor = arrays_in([result.tensor_scale, result.tensor_divisor])
+        return [result.scale, result.zero_point, *of_tensor]
     if isinstance(result, sb.Range):
         return [result.min, result.max]
     if isinstance(result, tuple | list):

@@ -6,7 +6,10 @@ import numpy as np
 import samebits as sb
 from tests.support import inputs
 
-DIALECTS = [name for name, info in sb.dialects().items() if "integers" in info.formats]
+INTEGER_DIALECTS = [name for name, info in sb.dialects().items() if "integers" in info.formats]
+# The libraries of weights measure their own grids, and are run on WEIGHT_GRIDS instead.
+_OF_WEIGHTS = ("torchao", "compressed-tensors", "modelopt", "onnxruntime-nbits")
+DIALECTS = [name for name in INTEGER_DIALECTS if not name.startswith(_OF_WEIGHTS)]
 FLOAT_TYPES = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
 
 
@@ -92,3 +95,37 @@ LARGE_LAYOUTS = [
     ((2, 50_001), 1, 40_000),
     ((3, 70, 1030), 1, 32),
 ]
+
+
+# (dialect, dtype, axis, block size): each formula of the libraries of weights, and each encoder.
+WEIGHT_GRIDS = [
+    ("torchao", "int4", 1, 32),
+    ("torchao", "float8_e5m2fnuz", (0, 1), (16, 32)),
+    ("torchao", "mxfp8", 1, 32),
+    ("torchao", "nvfp4", 0, 16),
+    ("torchao-even", "mxfp6_e3m2", 0, 32),
+    ("torchao-qat", "int8", 0, None),
+    ("torchao-qat", "float8_e5m2", 0, None),
+    ("compressed-tensors", "int4", 1, 32),
+    ("compressed-tensors", "float8_e4m3fn", None, None),
+    ("compressed-tensors", "mxfp4", 1, 32),
+    ("compressed-tensors", "nvfp4", 1, 16),
+    ("modelopt", "int4", 1, None),
+    ("modelopt", "mxfp4", 1, 32),
+    ("ocp", "float6_e2m3fn", 1, None),
+    ("onnxruntime-nbits", "uint4", 1, 32),
+]
+
+
+def on_weights(dialect, dtype, axis, block_size, shape=(37, 96), real=ml_dtypes.bfloat16):
+    """(function, *arguments) for both passes, on a measured grid, with NaN where that is taken."""
+    dynamic = sb.Dynamic(dtype, axis, block_size)
+    x, dy = (tensor(shape, real, seed, finite=True) for seed in (0, 1))
+    if axis is not None:
+        x[:16, :32], x[-1, -1] = 0, np.nan if dtype != "nvfp4" else 1
+    return [
+        (sb.quantize, x, dynamic, dialect),
+        (sb.dequantize, sb.quantize(x, dynamic, dialect), dialect, real),
+        (sb.fake_quantize, x, dynamic, dialect),
+        (sb.fake_quantize_grad, dy, x, dynamic, dialect),
+    ]

@@ -25,8 +25,8 @@ def as_json(report):
 
 def test_compare_groups_the_dialects_that_agree():
     report = sb.compare(X, GRID)
-    results = {name: sb.quantize(X, GRID, name).codes for name in calls.DIALECTS}
-    assert sorted(name for group in report.groups for name in group) == sorted(calls.DIALECTS)
+    results = {name: sb.quantize(X, GRID, name).codes for name in calls.INTEGER_DIALECTS}
+    assert sorted(name for group in report.groups for name in group) == sorted(results)
     assert len(report.groups) == len({codes.tobytes() for codes in results.values()})
     for group in as_json(report)["groups"]:
         codes = results[group["dialects"][0]]
@@ -63,7 +63,7 @@ def test_identify_finds_each_dialect(dialect):
 def test_identify_gives_inputs_that_separate_the_matches():
     report = sb.identify([0.0, 1.0], [3, 13], GRID)
     probes = np.float32([probe["inputs"][0] for probe in as_json(report)["separating_inputs"]])
-    assert len(report.matches) == len(calls.DIALECTS) - 2  # the two that move the grid
+    assert len(report.matches) == len(calls.INTEGER_DIALECTS) - 2  # the two that move the grid
     assert len(sb.compare(probes, GRID, report.matches).groups) >= len(
         sb.compare(X, GRID, report.matches).groups
     )
@@ -72,13 +72,17 @@ def test_identify_gives_inputs_that_separate_the_matches():
 S = np.float32(0.1)
 
 
+def away(steps):
+    return np.trunc(np.float64(steps) + np.copysign(0.5, steps))
+
+
 @pytest.mark.parametrize(
     ("device", "kind"),
     [
         (np.trunc(X / S) + 3, "tie rule"),
         (np.ceil(np.float64(X / S) - 0.5) + 3, "tie rule"),
-        (np.trunc(np.float64(X * (1 / S)) + np.copysign(0.5, X)) + 3, "tie rule|reciprocal"),
-        (np.rint(X / S + 3), "place of the zero point|precision"),
+        (away(X * (1 / S)) + 3, "tie rule|reciprocal|place of the zero point"),
+        (away(X / S + 3), "place of the zero point|tie rule|reciprocal"),
         (np.rint(np.float16(X) / np.float16(S)) + 3, "precision"),
     ],
 )

@@ -239,7 +239,8 @@ def zero_code(grid: Grid, dialect: str) -> int:
 
 
 def parameters(grid: Grid) -> dict[str, Any]:
-    return {own.name: value for own, value in zip(grid._kind.parameters, grid._values, strict=True)}
+    pairs = zip(grid._form.kind.parameters, grid._values, strict=True)
+    return {own.name: value for own, value in pairs}
 
 
 def differs(a: Array, b: Array) -> NDArray[np.bool_]:

@@ -12,6 +12,7 @@ from samebits.arrays.numpy import spec_of
 from samebits.arrays.overlap import clashes
 from samebits.compiler.cuda import driver
 from samebits.compiler.problem import Spec
+from samebits.formula.types import SMALL_FLOATS, U8, Array
 from samebits.libraries import describe
 from samebits.operators.request import Request
 
@@ -46,14 +47,18 @@ def _on_device(operand: Any, ordinal: int, out: Any) -> Any:
     if travels_by_value(operand):
         return operand
     if type(operand) is np.ndarray:
-        return uploaded(
-            operand, ("cupy", ordinal), lambda array: cupy.asarray(array, blocking=True)
-        )
+        return uploaded(operand, ("cupy", ordinal), _upload)
     if out is not None and clashes(operand.data.ptr, spec_of(operand), out.data.ptr, spec_of(out)):
         return operand.copy("K")
     return operand
 
 
+def _upload(array: Array) -> Any:
+    """CuPy has no floats of one byte, so it holds their bits."""
+    return cupy.asarray(array.view(U8) if array.dtype in SMALL_FLOATS else array, blocking=True)
+
+
 def _empty(spec: Spec) -> Any:
     memory = cupy.cuda.alloc(spec.nbytes)
-    return cupy.ndarray(spec.shape, spec.type, memory, spec.strides)
+    type = U8 if spec.type in SMALL_FLOATS else spec.type
+    return cupy.ndarray(spec.shape, type, memory, spec.strides)

@@ -5,6 +5,7 @@ the whole array. The sums of gradients do, and are refused.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from samebits.arrays import numpy as numpy_adapter
 from samebits.compiler.problem import Grouping, Problem, Spec, is_packed
-from samebits.dialects.grid import Extremes, Grid
+from samebits.dialects.grid import Extremes, Grid, TensorPeak
 from samebits.formula.types import Array, Type
 from samebits.formula.value import Level
 from samebits.operators.binding import bind
@@ -36,12 +37,13 @@ def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[
         raise ValueError(f"{request.call}: chunk sizes are unknown. Call compute_chunk_sizes().")
     problem = _problem(request, operands)
     graph, count = problem.graph, len(request.operator.tensors)
-    spans_groups = any(reduction.level == Level.UNIFORM for reduction in graph.reductions)
-    if graph.has_totals or spans_groups or any(map(is_packed, graph.inputs + graph.outputs)):
+    if graph.has_totals or any(map(is_packed, graph.inputs + graph.outputs)):
         raise TypeError(
             f"{request.call}: this result depends on the whole array. Compute it first."
         )
     chunks, form, results = _chunks(problem, operands[:count]), request.forms[0], []
+    if any(reduction.level == Level.UNIFORM for reduction in graph.reductions):
+        return _with_tensor_peak(request, operands, chunks, problem)
     if form.kind is Grid:
         low, high = _extremes(operands[count - 1].rechunk(chunks), form, problem)
         results = _measured(request, low, high, problem)
@@ -80,11 +82,27 @@ def _run(request: Request, *operands: Any) -> list[Array]:
     return numpy_adapter.execute(request, (*operands[:count], *plain))
 
 
-def _first_result(request: Request, *operands: Any) -> Array:
-    return _run(request, *operands)[0]
+def _result(request: Request, index: int, *operands: Any) -> Array:
+    return _run(request, *operands)[index]
 
 
-def _map(request: Request, operands: Sequence[Any], chunks: Chunks) -> Any:
+def _with_tensor_peak(
+    request: Request, operands: Sequence[Any], chunks: Chunks, problem: Problem
+) -> list[da.Array]:
+    """Once that is known, each chunk can measure its own blocks."""
+    x, form = operands[-1], request.forms[0]._replace(grouping=Grouping())
+    _, peak = _extremes(x, form, replace(problem, grouping=Grouping()))
+    request = request._replace(forms=(request.forms[0]._replace(kind=TensorPeak),))
+    stand_in = np.zeros((1,) * x.ndim, x.dtype)
+    return [
+        peak.map_blocks(partial(_result, request, index, stand_in), dtype=value.type)
+        if value.level == Level.UNIFORM
+        else _map(request, [*operands, peak], chunks, index)
+        for index, value in enumerate(problem.graph.outputs)
+    ]
+
+
+def _map(request: Request, operands: Sequence[Any], chunks: Chunks, index: int = 0) -> Any:
     problem, pairs = _problem(request, operands), []
     for value, operand in zip(problem.arguments, operands, strict=True):
         axes = problem.axes_of(value)
@@ -97,9 +115,11 @@ def _map(request: Request, operands: Sequence[Any], chunks: Chunks) -> Any:
             pairs += [da.asarray(operand).rechunk(_group_chunks(problem, chunks)), axes]
         else:
             pairs += [operand.reshape(()), ()] if isinstance(operand, da.Array) else [operand, None]
-    axes = problem.axes_of(problem.graph.outputs[0])
-    meta = np.empty((0,) * len(axes), problem.results[0].type)
-    function, sizes = partial(_first_result, request), dict(enumerate(chunks))
+    result = problem.graph.outputs[index]
+    axes = problem.axes_of(result)
+    meta = np.empty((0,) * len(axes), result.type)
+    own_chunks = _group_chunks(problem, chunks) if result.level == Level.GROUP else chunks
+    function, sizes = partial(_result, request, index), dict(enumerate(own_chunks))
     return da.blockwise(function, axes, *pairs, meta=meta, align_arrays=False, adjust_chunks=sizes)
 
 

@@ -10,6 +10,7 @@ from tensorflow.python.eager.record import could_possibly_record, record_operati
 from samebits.arrays import numpy as numpy_adapter
 from samebits.arrays.buffers import aligned
 from samebits.dialects.grid import RangeGrid
+from samebits.formula.types import SMALL_FLOATS, Type
 from samebits.libraries import framework_of
 from samebits.operators.binding import outline
 from samebits.operators.operator import Passes
@@ -54,7 +55,7 @@ def _run(request: Request, operands: Sequence[Any]) -> list[Any]:
     results = tf.py_function(
         lambda *tensors: _run_now(request, filled(tensors)),
         [tf.stop_gradient(tensor) for tensor in held],
-        [tf.as_dtype(type) for type, _ in expected],
+        [_own_type(type) for type, _ in expected],
     )
     return [tf.ensure_shape(r, shape) for r, (_, shape) in zip(results, expected, strict=True)]
 
@@ -88,7 +89,16 @@ def _view(request: Request, tensor: Any) -> Any:
     return np.asarray(tensor._numpy())
 
 
+def _own_type(type: Type) -> Any:
+    """Floats that TensorFlow lacks are held as their bits."""
+    if type in SMALL_FLOATS:
+        return getattr(tf.dtypes.experimental, type.name, tf.uint8)
+    return tf.as_dtype(type)
+
+
 def _tensor(array: Any) -> Any:
+    if array.dtype in SMALL_FLOATS:  # which TensorFlow can neither adopt nor bitcast to
+        return tf.constant(array.view(_own_type(array.dtype).as_numpy_dtype))
     if array.dtype.kind == "V":  # bfloat16, which NumPy cannot export
         return tf.bitcast(_tensor(array.view(np.uint16)), tf.bfloat16)
     return tf.experimental.dlpack.from_dlpack(array.__dlpack__())

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from samebits.formats.floating import spelled_out
 from samebits.formula import (
     bitcast,
     cast,
@@ -16,7 +17,7 @@ from samebits.formula import (
     where,
 )
 from samebits.formula.op import Op
-from samebits.formula.types import F16, F32, U16, U32, U64, bfloat16
+from samebits.formula.types import F16, F32, SMALL_FLOATS, U16, U32, U64, bfloat16
 from samebits.formula.value import Value
 
 
@@ -35,6 +36,8 @@ def expand(value: Value, *, converts_float16: bool) -> Value:
         return _flush(*value.args)
     if value.op is Op.CAST:
         (source,) = value.args
+        if source.type in SMALL_FLOATS or value.type in SMALL_FLOATS:
+            return spelled_out(value)
         if "bfloat16" in (source.type.name, value.type.name):
             return _from_bfloat16(source) if value.type == F32 else _to_bfloat16(source)
         if F16 in (source.type, value.type) and not converts_float16:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from samebits.compiler.expansions import expand
 from samebits.compiler.ir import Function, Reg, Variable
-from samebits.formula.op import REDUCTIONS, Op
+from samebits.formula.op import Op, of_nothing
 from samebits.formula.types import BOOL, F16, F32, F64, Type
 from samebits.formula.value import Value, constant
 
@@ -143,7 +143,7 @@ class Lowering:
         return self.known[value]
 
     def identity(self, reduction: Value) -> Reg:
-        return self[constant(REDUCTIONS[reduction.op], reduction.type)]
+        return self[constant(of_nothing(reduction.op, reduction.type), reduction.type)]
 
     def terms(self, reduction: Value, count: Reg | None) -> Reg:
         """What a reduction takes in here. Lanes from `count` on add nothing to it."""

@@ -9,9 +9,10 @@ import numpy as np
 
 from samebits.compiler.map.tiling import LANES, SUM_LENGTH, tile
 from samebits.compiler.problem import Layout, Problem, is_packed
+from samebits.formats.floating import ELEMENTS, Float, Specials
 from samebits.formula.graph import steps_to
-from samebits.formula.op import REDUCTIONS, Op
-from samebits.formula.types import PACKED_BITS, Array
+from samebits.formula.op import REDUCTIONS, Op, of_nothing
+from samebits.formula.types import PACKED_BITS, SMALL_FLOATS, Array
 from samebits.formula.value import Level, Value
 
 
@@ -29,6 +30,13 @@ def _fma(a: Array, b: Array, c: Array) -> Array:
 def _round_away(x: Array) -> Array:
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _saturated(x: Array, codes: Float) -> Array:
+    """ml_dtypes then does the rounding."""
+    if codes.specials is Specials.NONE:
+        x = np.where(np.isnan(x), 0, x)
+    return np.clip(x, codes.min, codes.max)
 
 
 _STEPS: dict[Op, Callable[..., Any]] = {
@@ -85,6 +93,8 @@ def evaluate(
             elif value.op is Op.LOOKUP:
                 assert isinstance(value.label, bytes)
                 result = np.frombuffer(value.label, value.type)[args[0]]
+            elif value.op is Op.CAST and value.type in SMALL_FLOATS:
+                result = _saturated(args[0], ELEMENTS[value.type.name])
             elif reduce and value.op in REDUCTIONS:
                 result = reduce(value, args[0])
             else:
@@ -169,9 +179,8 @@ def _reduced(op: Op, flat: Array, layout: Layout) -> Array:
     if op is Op.TOTAL:
         return _total(flat, layout)
     extreme = np.fmin if op is Op.LOWEST else np.fmax
-    found: Array = extreme.reduce(
-        _by_group(flat, layout, REDUCTIONS[op]), 1, initial=REDUCTIONS[op]
-    )
+    nothing = of_nothing(op, flat.dtype)
+    found: Array = extreme.reduce(_by_group(flat, layout, nothing), 1, initial=nothing)
     return found
 
 

@@ -46,6 +46,15 @@ def dequantize_in_float32(q: Value, grid: AffineGrid) -> Value:
     return f32(steps_from_zero(q, grid)) * f32(grid.scale)
 
 
+def times_scale(q: Value, grid: AffineGrid) -> Value:
+    return f32(q) * f32(grid.scale)
+
+
+def middle_code(codes: Format) -> int:
+    """0 for int4, and 8 for uint4."""
+    return int((codes.min + codes.max + 1) / 2)
+
+
 def replace_nan(code: Value, code_of_zero: Value) -> Value:
     return where(is_nan(code), code_of_zero, code)
 
@@ -69,6 +78,10 @@ def unflushed(value: Value) -> Value:
 
 def with_zero(low: Value, high: Value) -> tuple[Value, Value]:
     return minimum(low, 0), maximum(high, 0)
+
+
+def peak_of(low: Value, high: Value) -> Value:
+    return maximum(abs(low), abs(high))
 
 
 def symmetric_range(low: Value, high: Value, grid: Grid) -> tuple[Value, Value]:

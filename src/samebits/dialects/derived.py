@@ -1,19 +1,21 @@
 """Formulas that follow from a dialect's own, written once for all dialects.
 
 A dialect may bring its own `fake_quantize(x, grid)`, `inside(x, grid)`, `pass_back(dy, inside,
-grid)`, `gradient(dy, x, grid)` and `learnable_gradient(dy, x, grid, grad_factor)`.
+grid)`, `gradient(dy, x, grid)` and `learnable_gradient(dy, x, grid, grad_factor)`. Where a mask is
+not enough to pass dy back, it brings `scaled_gradient(dy, x, grid)`.
 """
 
 from samebits.dialects.common import replace_nan
 from samebits.dialects.dialect import Dialect, Gradient
 from samebits.dialects.grid import AffineGrid, Grid
+from samebits.formats import Int
 from samebits.formula import FLOATS, Value, cast, where, widen
 
 
 def rounded(dialect: Dialect, x: Value, grid: Grid) -> Value:
-    """The code of x before saturation. NaN takes the code of 0.0."""
+    """The code of x before saturation. Among integers, NaN takes the code of 0.0."""
     code = dialect.apply("quantize", x, grid)
-    if code.type not in FLOATS:
+    if code.type not in FLOATS or not isinstance(grid.codes, Int):
         return code
     return replace_nan(code, without_nan(dialect.apply("quantize", cast(0, x.type), grid), grid))
 
@@ -56,6 +58,8 @@ def pass_back(dialect: Dialect, dy: Value, mask: Value, grid: Grid) -> Value:
 
 
 def straight_through(dialect: Dialect, dy: Value, x: Value, grid: Grid) -> Gradient:
+    if dialect.has("scaled_gradient"):
+        return Gradient(dialect.apply("scaled_gradient", dy, x, grid))
     if dialect.has("gradient"):
         return Gradient(*dialect.formulas["gradient"](dy, x, grid))
     return Gradient(pass_back(dialect, dy, inside(dialect, x, grid), grid))
@@ -71,7 +75,8 @@ def learned_step(
     steps = cast(code - cast(learned.zero_point, code.type), dx.type)
     dy, x, scale, factor = (cast(value, dx.type) for value in (dy, x, learned.scale, factor))
     slope = where(mask, steps - x * (1 / scale), steps)
-    return Gradient(dx, dy * slope * factor, where(mask, 0, -dy * scale * factor))
+    of_zero_point = where(mask, 0, -dy * scale * factor) if isinstance(grid.codes, Int) else None
+    return Gradient(dx, dy * slope * factor, of_zero_point)
 
 
 def learned_range(dialect: Dialect, dy: Value, x: Value, grid: Grid, factor: Value) -> Gradient:

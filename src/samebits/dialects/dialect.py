@@ -1,11 +1,12 @@
 """What a dialect consists of."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from samebits.dialects.grid import AffineGrid, Grid
+from samebits.formats import Format
 from samebits.formats.integer import ANY_INTEGERS
 from samebits.formula import Value
 
@@ -33,9 +34,13 @@ class Verified(NamedTuple):
 
 
 class Family(NamedTuple):
-    """A dialect's arithmetic for some formats that are not integers. It has no other formulas."""
+    """A dialect's arithmetic for some formats that are not integers. It has no other formulas.
 
-    formats: tuple[str, ...]
+    A float format's `measure` takes each group's peak, the tensor's if that has a scale too, and
+    the grid. It gives their scales. `store_scale` converts one that is kept in another type.
+    """
+
+    formats: Sequence[Format | str]
     formulas: Mapping[str, Formula]
     grid: type[Grid] = AffineGrid
 
@@ -65,7 +70,8 @@ class Dialect:
         """For each format that it has, the dialect with that format's formulas and kind of grid."""
         found = {ANY_INTEGERS: self} if self.formulas else {}
         for formats, formulas, grid in self.families:
-            found |= dict.fromkeys(formats, replace(self, formulas=formulas, grid=grid))
+            names = (own.family if isinstance(own, Format) else own for own in formats)
+            found |= dict.fromkeys(names, replace(self, formulas=formulas, grid=grid))
         return found
 
     def has(self, formula: str) -> bool:

@@ -85,9 +85,28 @@ KINDS: dict[str, type[Grid]] = {"Grid": Grid}
 class AffineGrid(Grid):
     """Both values are in the type that the user gave: narrowing is the dialect's business."""
 
-    parameters = (Parameter("scale"), Parameter("zero_point", must_be_float=False))
+    parameters: ClassVar[tuple[Parameter, ...]] = (
+        Parameter("scale"),
+        Parameter("zero_point", must_be_float=False),
+    )
     scale: Value
     zero_point: Value
+
+
+@dataclass(frozen=True, eq=False)
+class TensorScaled(AffineGrid):
+    """Each block's scale is multiplied by the tensor's."""
+
+    parameters = (*AffineGrid.parameters, Parameter("tensor_scale", per_tensor=True))
+    tensor_scale: Value
+
+
+@dataclass(frozen=True, eq=False)
+class TensorDivided(AffineGrid):
+    """Each block's scale is divided by the tensor's."""
+
+    parameters = (*AffineGrid.parameters, Parameter("tensor_divisor", per_tensor=True))
+    tensor_divisor: Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,3 +123,11 @@ class Extremes(Grid):
     parameters = (Parameter("low"), Parameter("high"))
     low: Value
     high: Value
+
+
+@dataclass(frozen=True, eq=False)
+class TensorPeak(Grid):
+    """The groups are to be measured, but they are only some of those that share a tensor scale."""
+
+    parameters = (Parameter("peak", per_tensor=True),)
+    peak: Value

@@ -44,6 +44,12 @@ def symmetric_middle(codes: Format) -> int:
     return 128 if (codes.min, codes.max) == (0, 255) else int(codes.min + codes.max) // 2
 
 
+def peak_rule(peak: Value, grid: Grid) -> Value:
+    """Ours, for a float format in a runtime that does not measure it."""
+    scale = peak / grid.codes.max
+    return where(equal(scale, 0), 1, scale)
+
+
 def fbgemm_rule(
     low: Value, high: Value, grid: Grid, least_scale: float = SMALLEST_SCALE
 ) -> AffineGrid:

@@ -4,9 +4,11 @@ import math
 from dataclasses import replace
 
 from samebits.dialects.common import as_zero_point, is_usable_scale, steps_from_zero, with_zero
-from samebits.dialects.dialect import QUANTIZERS, Dialect, Verified
+from samebits.dialects.dialect import QUANTIZERS, Dialect, Family, Formula, Verified
 from samebits.dialects.grid import AffineGrid, Grid, Repeated
 from samebits.dialects.layer import Layer, scale_in_float32
+from samebits.dialects.measuring import peak_rule
+from samebits.formats.floating import FLOAT8, Float
 from samebits.formula import (
     F16,
     F32,
@@ -43,6 +45,8 @@ def scale_of(grid: AffineGrid) -> Value:
 
 
 def to_code(scaled: Value, grid: AffineGrid) -> Value:
+    if isinstance(grid.codes, Float):
+        return scaled
     # The source orders its clamp so that NaN gives the lowest code.
     rounded = rint(maximum(scaled, -math.inf))
     return rounded + f32(grid.zero_point)
@@ -62,6 +66,14 @@ def quantize_opset23(x: Value, grid: AffineGrid) -> Value:
 
 def dequantize(q: Value, grid: AffineGrid) -> Value:
     return f32(steps_from_zero(q, grid)) * scale_of(grid)
+
+
+def float8(quantize: Formula) -> tuple[Family, ...]:
+    def times_scale(q: Value, grid: AffineGrid) -> Value:
+        return f32(q) * scale_of(grid)
+
+    formulas = {"quantize": quantize, "dequantize": times_scale, "measure": peak_rule}
+    return (Family(FLOAT8, formulas),)
 
 
 def add(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:
@@ -149,6 +161,7 @@ ONNXRUNTIME = Dialect(
         "accumulator": accumulator,
     },
     signed_scales=(*QUANTIZERS, "add", "multiply", "linear", "conv2d"),
+    families=float8(quantize),
 )
 
 DIALECTS = (
@@ -158,7 +171,7 @@ DIALECTS = (
         "As onnxruntime, on x86 without VNNI, where pairs of products saturate",
         pairs=saturating_pairs,
     ),
-    ONNXRUNTIME.variant(
+    replace(ONNXRUNTIME, families=float8(quantize_opset23)).variant(
         "onnxruntime-opset23",
         "ONNX Runtime from opset 23, which divides by a float16 scale in float16",
         quantize=quantize_opset23,

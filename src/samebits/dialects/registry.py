@@ -1,17 +1,23 @@
 """The dialects by name."""
 
 from samebits.dialects import (
+    compressed_tensors,
     executorch,
     litert,
     litert_tails,
+    microscaling,
+    modelopt,
     mxnet,
     onnxruntime,
+    onnxruntime_nbits,
     pytorch,
     pytorch_cuda,
     pytorch_decomposed,
     pytorch_engines,
     tensorflow,
     tensorflow_qdq,
+    torchao,
+    torchao_qat,
     xnnpack,
 )
 from samebits.dialects.dialect import Dialect
@@ -28,8 +34,14 @@ _RUNTIMES = (
     tensorflow_qdq,
     mxnet,
     onnxruntime,
+    onnxruntime_nbits,
     litert,
     xnnpack,
+    torchao,
+    torchao_qat,
+    compressed_tensors,
+    modelopt,
+    microscaling,
 )
 REGISTRY: dict[str, Dialect] = {
     dialect.name: dialect for runtime in _RUNTIMES for dialect in runtime.DIALECTS

@@ -1,10 +1,11 @@
 """What codes can be: their limits, and how a number is stored as one."""
 
+from samebits.formats.floating import ELEMENTS, MX, NVFP4, Float
 from samebits.formats.format import Format
 from samebits.formats.integer import Int
 from samebits.formula.types import type_name
 
-_RECORDS: tuple[Format, ...] = ()
+_RECORDS: tuple[Format, ...] = (*ELEMENTS.values(), *MX, NVFP4)
 NAMED = {record.spelling.lower(): record for record in _RECORDS}
 
 
@@ -21,4 +22,4 @@ def format_of(dtype: object) -> Format:
         raise type(error)(f"{error} The other formats are {others}.") from None
 
 
-__all__ = ["Format", "Int", "format_of"]
+__all__ = ["Float", "Format", "Int", "format_of"]

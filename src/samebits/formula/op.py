@@ -2,6 +2,10 @@
 
 from enum import Enum, auto
 
+import numpy as np
+
+from samebits.formula.types import Type
+
 
 class Op(Enum):
     INPUT, CONSTANT = auto(), auto()
@@ -22,5 +26,11 @@ class Op(Enum):
         return self.name.lower()
 
 
-# Each reduction's result for no elements.
 REDUCTIONS = {Op.LOWEST: float("inf"), Op.HIGHEST: float("-inf"), Op.TOTAL: 0.0}
+
+
+def of_nothing(reduction: Op, type: Type) -> float:
+    """A reduction's result for no elements."""
+    if type.kind not in "iu":
+        return REDUCTIONS[reduction]
+    return int(min(max(REDUCTIONS[reduction], np.iinfo(type).min), np.iinfo(type).max))

@@ -8,7 +8,19 @@ from typing import Protocol
 import numpy as np
 
 from samebits.formula.op import Op
-from samebits.formula.types import BOOL, F16, F32, F64, FLOATS, HALVES, I32, I64, Array, Type
+from samebits.formula.types import (
+    BOOL,
+    F16,
+    F32,
+    F64,
+    FLOATS,
+    HALVES,
+    I32,
+    I64,
+    SMALL_FLOATS,
+    Array,
+    Type,
+)
 from samebits.formula.value import Level, Operand, Value, alike, constant, node, step
 
 # From 2^23 to 2^24 the float32s are the integers, so adding this rounds a small number to one,
@@ -30,7 +42,8 @@ class Limits(Protocol):
 def cast(value: Operand, type: Type) -> Value:
     """Convert. A float becomes an integer by truncating and saturating, and NaN becomes 0.
 
-    The 16-bit floats are reached by way of float32, as in every runtime.
+    Narrower floats are reached by way of float32, as in every runtime. Those of one byte saturate,
+    and NaN becomes 0 in one that has none.
     """
     if not isinstance(value, Value):
         return constant(value, type)
@@ -40,9 +53,10 @@ def cast(value: Operand, type: Type) -> Value:
         return ~equal(value, 0)
     if value.type == BOOL:
         return where(value, constant(1, type), 0)
-    if (value.type in HALVES or type in HALVES) and F32 not in (value.type, type):
+    ends = (value.type, type)
+    if F32 not in ends and any(end in HALVES or end in SMALL_FLOATS for end in ends):
         return cast(f32(value), type)
-    if value.type in FLOATS and type not in FLOATS:
+    if value.type in FLOATS and type not in FLOATS and type not in SMALL_FLOATS:
         own = np.iinfo(type)
         return _saturated(where(is_nan(value), 0, value), own.min, own.max, type)
     return node(Op.CAST, type, value)
@@ -205,6 +219,12 @@ def lowest(value: Value, level: Level = Level.GROUP) -> Value:
 def highest(value: Value, level: Level = Level.GROUP) -> Value:
     """The greatest of each group, or of the tensor, skipping NaN: -inf if nothing is left."""
     return node(Op.HIGHEST, value.type, value, level=level)
+
+
+def peak(value: Value, level: Level = Level.GROUP) -> Value:
+    """The greatest size, as a float32: NaN if any is, and 0 if there are none."""
+    sizes = bitcast(f32(value), I32) & 0x7FFFFFFF  # as integers they rise in order, and NaN is last
+    return bitcast(maximum(highest(sizes, level), 0), F32)
 
 
 def total(value: Value, level: Level = Level.GROUP) -> Value:

@@ -28,12 +28,18 @@ PACKED_BITS = {BOOL: 1, U2: 2, U4: 4}
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "ui")
 
 
-def bfloat16() -> Type:
+def named_type(name: str) -> Type:
     """Importing ml_dtypes takes longer than all the rest, so it waits until it is needed."""
+    if name != "bfloat16" and name not in SMALL_FLOATS.names:
+        return np.dtype(name)
     import ml_dtypes
 
-    type: Type = np.dtype(ml_dtypes.bfloat16)
+    type: Type = np.dtype(getattr(ml_dtypes, name))
     return type
+
+
+def bfloat16() -> Type:
+    return named_type("bfloat16")
 
 
 class TypeSet:
@@ -48,10 +54,15 @@ class TypeSet:
 
 HALVES = TypeSet("float16", "bfloat16")
 FLOATS = TypeSet("float32", "float64", *HALVES.names)
+# These take a byte each. In a formula they are only converted.
+SMALL_FLOATS = TypeSet(
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
+)
 
 
 def is_real(type: Type) -> bool:
-    return type in FLOATS or type in INTEGERS
+    return type in FLOATS or type in INTEGERS or type in SMALL_FLOATS
 
 
 _KINDS = {"i": "int", "u": "uint", "f": "float"}
@@ -59,7 +70,7 @@ _KINDS = {"i": "int", "u": "uint", "f": "float"}
 
 def type_name(dtype: object) -> str:
     """The name of a NumPy, PyTorch, JAX or TensorFlow type, without importing its library."""
-    if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+    if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and dtype.isbuiltin < 2:
         return f"{_KINDS[dtype.kind]}{8 * dtype.itemsize}"  # `name` takes as long as a small call
     name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or dtype
     return str(name).removeprefix("torch.")
@@ -68,5 +79,5 @@ def type_name(dtype: object) -> str:
 def float_type(dtype: object) -> Type:
     name = "float64" if dtype is float else type_name(dtype)
     if name in FLOATS.names:
-        return bfloat16() if name == "bfloat16" else np.dtype(name)
+        return named_type(name)
     raise TypeError(f"dtype must be float16, bfloat16, float32 or float64, not {dtype!r}.")

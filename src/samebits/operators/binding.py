@@ -7,9 +7,8 @@ from typing import NoReturn, cast
 
 from samebits.compiler.problem import Grouping, Problem, Spec, is_packed, result_spec
 from samebits.dialects.grid import Broadcast, RangeGrid
-from samebits.formats import Int
-from samebits.formula import FLOATS
-from samebits.formula.types import Shape, Type, is_real
+from samebits.formats import Float, Int
+from samebits.formula.types import INTEGERS, SMALL_FLOATS, U8, Shape, Type, is_real
 from samebits.formula.value import Level, Value, argument
 from samebits.operators.request import Form, Request
 from samebits.operators.shapes import Lengths
@@ -131,9 +130,15 @@ def _check_packed(name: str, spec: Spec, wanted: Spec, shape: Shape) -> None:
 
 
 def _check_codes(form: Form, name: str, spec: Spec) -> None:
-    """A range is read through its codes, so the wrong ones would silently shift every value."""
-    if form.kind is RangeGrid:
-        own, codes = Int.of(spec.type), form.codes
+    codes = form.codes
+    if isinstance(codes, Float) or spec.type in SMALL_FLOATS:
+        if not isinstance(codes, Float) or spec.type not in (codes.storage, U8):
+            raise TypeError(
+                f"{name} is an array of {spec.type}, but its grid has the dtype {codes}."
+            )
+    elif form.kind is RangeGrid:
+        # A range is read through its codes, so the wrong ones would silently shift every value.
+        own = Int.of(spec.type)
         if not own.min <= codes.min <= codes.max <= own.max:
             raise TypeError(
                 f"{name} is an array of {spec.type}, but its Range has the dtype {codes}."
@@ -165,7 +170,8 @@ def grid_parameters(
         name, own = parameter.name + suffix, None if parameter.per_tensor else wanted
         if not is_real(spec.type):
             raise TypeError(f"{name} must hold real numbers, not {spec.type}.")
-        if parameter.must_be_float and spec.type not in FLOATS:
+        may_be_bits = parameter.name == "scale" and spec.type == U8 and form.codes.block_size
+        if parameter.must_be_float and spec.type in INTEGERS and not may_be_bits:
             raise TypeError(f"{name} must hold floats, not {spec.type}.")
         if spec.shape == () or (own is None and prod(spec.shape) == 1):
             yield argument(name, spec.type, Level.UNIFORM)
@@ -194,7 +200,7 @@ def check_out(out: Spec, value: Value, shape: Shape) -> None:
     wanted = result_spec(value, shape)
     if is_packed(value):
         _check_packed("out", out, wanted, shape)
-    if out.type != wanted.type:
+    if out.type != wanted.type and not (out.type == U8 and wanted.type in SMALL_FLOATS):
         raise TypeError(f"out must be {wanted.type}, not {out.type}.")
     if out.shape != wanted.shape:
         raise ValueError(f"out must have shape {wanted.shape}, not {out.shape}.")

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from samebits.formula import FLOATS, Value
-from samebits.formula.types import INTEGERS, U8, Shape, Type, is_real
+from samebits.formula.types import INTEGERS, SMALL_FLOATS, U8, Shape, Type, is_real
 from samebits.operators.shapes import ShapeRule, same_shape
 
 if TYPE_CHECKING:
@@ -27,7 +27,8 @@ class Holds:
 
 
 REALS = Holds(FLOATS.__contains__, "be float16, bfloat16, float32 or float64")
-CODES = Holds(INTEGERS.__contains__, "hold integers")  # with a grid of their own
+# These have a grid of their own, whose format says which types will do.
+CODES = Holds(lambda type: type in INTEGERS or type in SMALL_FLOATS, "hold integers or float codes")
 WHOLE_NUMBERS = Holds(INTEGERS.__contains__, "hold integers")
 NUMBERS = Holds(is_real, "hold real numbers")
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from samebits.dialects.common import as_zero_point, is_usable_scale
 from samebits.dialects.dialect import Dialect
-from samebits.dialects.grid import AffineGrid, Extremes, Grid, RangeGrid
+from samebits.dialects.grid import AffineGrid, Extremes, Grid, RangeGrid, TensorPeak
+from samebits.formats import Float
 from samebits.formula import FLOATS, Value, equal, f32, f64, is_finite, is_nan, rint, where, widen
 from samebits.formula.primitives import highest, lowest
 from samebits.formula.types import Type
@@ -22,7 +23,7 @@ def blank(form: Form, real: Type) -> Grid:
         real=real,
         per_channel=bool(form.grouping.axes),
         blocked=bool(form.grouping.block_sizes),
-        measured=form.kind in (Grid, Extremes),
+        measured=form.kind in (Grid, Extremes, TensorPeak),
         symmetric=form.symmetric,
     )
 
@@ -35,10 +36,12 @@ def check_scale(
     message = f"scale must be finite and {wanted} in float32, in the dialect {dialect!r}"
     if (form.has_negative_scale and not signed) or (form.has_zero_scale and refuses_zero):
         raise ValueError(f"{message}.")
-    if not form.is_checked and not refuses_zero:
-        checks[is_finite(f32(scale))] = "scale must be finite in float32"
-    elif not form.is_checked:
+    if form.is_checked:
+        return
+    if refuses_zero:
         checks[is_usable_scale(abs(f32(scale)) if signed else f32(scale))] = message
+    elif not isinstance(form.codes, Float):  # whose groups may be NaN, as a whole
+        checks[is_finite(f32(scale))] = "scale must be finite in float32"
 
 
 def check_held(grid: Grid, checks: Checks, *, learns: bool) -> None:
@@ -48,6 +51,8 @@ def check_held(grid: Grid, checks: Checks, *, learns: bool) -> None:
         low, high = f64(grid.min), f64(grid.max)
         checks[is_finite(low) & is_finite(high)] = "min and max must be finite"
         checks[low <= high] = "min must not be above max"
+    elif isinstance(grid, AffineGrid) and isinstance(codes, Float):
+        checks[equal(f32(grid.zero_point), 0)] = f"zero_point must be 0 for the dtype {codes}"
     elif isinstance(grid, AffineGrid) and learns and grid.zero_point.type in FLOATS:
         # A learned zero point may wander past the codes, and is clamped to them.
         checks[~is_nan(widen(grid.zero_point))] = "zero_point must not be NaN"
@@ -57,7 +62,7 @@ def check_held(grid: Grid, checks: Checks, *, learns: bool) -> None:
 
 
 def with_rounded_zero_point(grid: AffineGrid) -> AffineGrid:
-    if grid.zero_point.type not in FLOATS:
+    if grid.zero_point.type not in FLOATS or isinstance(grid.codes, Float):
         return grid
     return replace(grid, zero_point=as_zero_point(rint(widen(grid.zero_point)), grid.codes))
 

@@ -2,6 +2,7 @@
 
 import json
 from functools import lru_cache
+from operator import index
 from typing import Any, NamedTuple
 
 from samebits.compiler.problem import Grouping
@@ -49,8 +50,13 @@ class Request(NamedTuple):
 
     def flattened(self) -> tuple[object, ...]:
         """As plain tuples, which a tracer can treat as a constant. `parsed` reads their JSON."""
-        forms = [(f.kind.__name__, f.dtype, tuple(f.grouping), *tuple(f)[3:]) for f in self.forms]
+        forms = [(f.kind.__name__, f.dtype, _fixed(f.grouping), *tuple(f)[3:]) for f in self.forms]
         return self.operator.name, self.dialect, tuple(forms), tuple(self.attributes)
+
+
+def _fixed(grouping: Grouping) -> tuple[tuple[int, ...], ...]:
+    """`torch.compile` takes an integer that has changed for a symbol, until it is an index."""
+    return tuple([tuple([index(n) for n in numbers]) for numbers in grouping])
 
 
 @lru_cache(maxsize=1024)

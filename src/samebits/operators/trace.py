@@ -7,13 +7,13 @@ from functools import lru_cache
 from samebits.dialects.dialect import Dialect
 from samebits.dialects.grid import AffineGrid, Broadcast, Extremes, Grid
 from samebits.dialects.registry import find, having
-from samebits.formats import Format, Int
+from samebits.formats import Float, Format, Int
 from samebits.formula import Value, cast, widen
 from samebits.formula.graph import Graph
 from samebits.formula.primitives import repeat
 from samebits.formula.types import Type
 from samebits.formula.value import Level
-from samebits.operators import parameters
+from samebits.operators import float_grids, parameters
 from samebits.operators.request import Request
 
 
@@ -37,6 +37,7 @@ class Trace:
         form, operator, dialect = self.request.forms[index], self.request.operator, self.dialect
         grid = parameters.blank(form, real).of_kind(form.kind, *self.values[index])
         if isinstance(grid, AffineGrid):
+            grid = float_grids.with_own_scale(grid, self.checks)
             signed, divides = operator.call in dialect.signed_scales, index >= len(operator.coded)
             parameters.check_scale(
                 form, grid.scale, dialect.name, self.checks, signed=signed, divides=divides
@@ -48,6 +49,8 @@ class Trace:
     def grid(self, real: Type, index: int = 0, *, learns: bool = False) -> Grid:
         """A given grid in the dialect's own terms."""
         grid = self.given(real, index, learns=learns)
+        if isinstance(grid.codes, Float):
+            return float_grids.converted(self.dialect, grid)
         if learns and isinstance(grid, AffineGrid):
             grid = parameters.with_rounded_zero_point(grid)
         return parameters.converted(self.dialect, grid, self.checks)
@@ -57,6 +60,8 @@ class Trace:
         form = self.request.forms[0]
         if not (blank := parameters.blank(form, x.type)).measured:
             return self.grid(x.type, learns=learns)
+        if isinstance(blank.codes, Float):
+            return float_grids.measured(self.dialect, x, blank.of_kind(form.kind, *self.values[0]))
         low, high = map(widen, self.values[0]) if form.kind is Extremes else parameters.extremes(x)
         checks = self.checks if refuse_infinite else {}
         return parameters.measured(self.dialect, low, high, blank, checks)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from samebits.dialects import derived
 from samebits.dialects.dialect import Gradient
 from samebits.dialects.grid import AffineGrid, Grid
+from samebits.dialects.registry import find
 from samebits.formats import Int
 from samebits.formula import Value, cast, f32, is_nan, where, widen
 from samebits.formula.primitives import total
@@ -31,6 +32,8 @@ def _grid(trace: Trace, x: Value) -> Grid:
     # In training an overflow must come through as NaN, for the loss scaler to see.
     grid = trace.grid_for(x, learns=trace.attributes.learnable, refuse_infinite=False)
     form = trace.request.forms[0]
+    if trace.attributes.learnable and grid.codes.block_size:
+        raise ValueError(f"the scales of {grid.codes} are codes, so they cannot be learned.")
     if form.kind is AffineGrid and form.is_checked:
         # A scale that counts as checked and is NaN can only be a module's, meant for the loss.
         diverged = is_nan(f32(trace.values[0][0]))
@@ -95,11 +98,13 @@ def _passes(request: Request, parameters_need_gradients: bool) -> Passes:
     backward = Request(FAKE_QUANTIZE_GRAD, request.dialect, (form,), attributes)
     if own.learnable:
         return Passes(backward)
+    if not learns and find(request.dialect, form.codes).has("scaled_gradient"):
+        return Passes(backward)
     if not learns:
         masking = Request(FAKE_QUANTIZE_WITH_MASK, request.dialect, request.forms, own)
         pass_back = Request(PASS_BACK, request.dialect, (), Masked(form.kind is Grid))
         return Passes(backward, masking=masking, pass_back=pass_back)
-    if form.kind is AffineGrid:
+    if issubclass(form.kind, AffineGrid):
         raise ValueError(
             "fake_quantize: scale or zero_point requires gradients, but learnable is False. "
             "Pass learnable=True, or detach them."

@@ -19,6 +19,8 @@ def new_observer(params: Dynamic, kind: str, averaging_constant: float) -> Any:
     """A constructor of the PyTorch observer that matches."""
     if not isinstance(params, Dynamic):
         raise TypeError(f"params must be a Dynamic, not {type(params).__name__}.")
+    if not isinstance(params.dtype, Int):
+        raise ValueError(f"observers take integers. For {params.dtype}, call sb.fake_quantize.")
     if params.block_size:
         raise ValueError("params has a block_size, but observers work per tensor or per channel.")
     if kind not in KINDS:

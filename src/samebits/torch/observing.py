@@ -74,7 +74,8 @@ def _observe(trace: Trace, x: Value) -> list[Value]:
     updates = ~equal(updating, 0)
     # The fused operator makes a grid even before it has seen anything.
     updates &= ~is_nan(high - low) if fused else low <= high
-    scale = where(updates, cast(new_scale, old_scale.type), old_scale)
+    # A learned scale is kept positive, so none may start out negative, as MatMulNBits' can.
+    scale = where(updates, cast(abs(new_scale), old_scale.type), old_scale)
     zero_point = where(updates, cast(new_zero_point, old_zero_point.type), old_zero_point)
     return per_group(low, high, scale, zero_point, where(spoiled, math.nan, scale))
 

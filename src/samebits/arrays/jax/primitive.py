@@ -16,12 +16,18 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from samebits.arrays.xla import handlers
 from samebits.compiler.problem import Grouping, Problem, Spec, is_packed
-from samebits.formula import FLOATS, cast
+from samebits.formula import FLOATS, bitcast, cast
 from samebits.formula.graph import Graph
-from samebits.formula.types import Type
+from samebits.formula.types import U8, Type
 from samebits.formula.value import Level
 from samebits.operators.binding import Binding, bind
 from samebits.operators.request import Request, parsed
+
+_LACKED = (
+    "float6_e2m3fn",
+    "float6_e3m2fn",
+)  # XLA has no arrays of these, so uint8 holds their bits
+_PACKED = "float4_e2m1fn"  # XLA keeps two in a byte, where kernels take one
 
 
 def as_pairs(operand: Any) -> Any:
@@ -55,7 +61,7 @@ def _binding(job: Job, arrays: tuple[tuple[Type, tuple[int, ...]], ...]) -> Bind
                     f"{binding.call}: a result is {value.type}, which needs jax_enable_x64."
                 )
             value = cast(value, np.dtype(np.float32))
-        outputs.append(value)
+        outputs.append(bitcast(value, U8) if value.type.name in _LACKED else value)
     return replace(
         binding, problem=replace(binding.problem, graph=Graph(tuple(outputs), graph.checks))
     )
@@ -78,9 +84,23 @@ def described(description: str) -> Problem:
 
 
 def _ffi_call(target: str, description: str, own: Any, arrays: Sequence[Any]) -> list[Any]:
-    results = [jax.ShapeDtypeStruct(r.shape, r.type) for r in described(description).results]
-    call = jax.ffi.ffi_call(target, [*results, own])
-    return list(call(*arrays, **handlers.attributes(description)))
+    specs = described(description).results
+    like = [jax.ShapeDtypeStruct(s.shape, U8 if s.type.name == _PACKED else s.type) for s in specs]
+    call = jax.ffi.ffi_call(target, [*like, own])
+    *results, last = call(*map(_in_bytes, arrays), **handlers.attributes(description))
+    return [*(_from_bytes(r, spec.type) for r, spec in zip(results, specs, strict=True)), last]
+
+
+def _in_bytes(array: Any) -> Any:
+    if array.dtype.name != _PACKED:
+        return array
+    return jax.lax.bitcast_convert_type(array, jax.numpy.uint4).astype(U8)
+
+
+def _from_bytes(array: Any, type: Type) -> Any:
+    if type.name != _PACKED:
+        return array
+    return jax.lax.bitcast_convert_type(array.astype(jax.numpy.uint4), type)
 
 
 def call_on_host(job: Job, *arrays: Any, checks: bool = False) -> list[Any]:

@@ -20,6 +20,7 @@ from samebits.compiler.problem import Grouping, Problem
 from samebits.dialects import onnxruntime
 from samebits.dialects.grid import AffineGrid
 from samebits.dialects.registry import find
+from samebits.formats import Int
 from samebits.formula import F32, F64, FLOATS
 from samebits.formula.op import Op
 from samebits.operators import parameters as grids
@@ -40,8 +41,10 @@ def fake_quantize(request: Request, x: Tensor, parameters: Sequence[Any]) -> Ten
     form = request.forms[0] if request.forms else None
     if request.operator is not FAKE_QUANTIZE or not form or form.kind is not AffineGrid:
         raise ValueError(f"{request.call}: only fake_quantize on an Affine has ONNX nodes.")
-    if form.codes.bits > 16:
-        raise ValueError(f"fake_quantize: ONNX has codes of up to 16 bits, not {form.codes}.")
+    if not isinstance(form.codes, Int) or form.codes.bits > 16:
+        raise ValueError(
+            f"fake_quantize: ONNX export takes integers up to 16 bits, not {form.codes}."
+        )
     if len(form.grouping.axes) > 1:
         raise ValueError("fake_quantize: ONNX has blocks along one axis, not two.")
     with untraced():

@@ -12,20 +12,22 @@ from torch import Tensor
 from samebits.arrays.numpy import spec_of as host_spec_of
 from samebits.arrays.overlap import clashes
 from samebits.compiler.problem import Spec
-from samebits.formula.types import F16, F32, F64, INTEGERS, Type, bfloat16
+from samebits.formula.types import FLOATS, INTEGERS, SMALL_FLOATS, Type, named_type
 from samebits.libraries import describe
 from samebits.operators.request import Request
 
-_TYPES = {getattr(torch, type.name): type for type in (F16, F32, F64, *INTEGERS)}
+_NAMES = (*FLOATS.names, *SMALL_FLOATS.names, *(type.name for type in INTEGERS))
+_TYPES = {getattr(torch, name): name for name in _NAMES if hasattr(torch, name)}
 
 
 def torch_type(type: Type) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, type.name)
+    """Floats that PyTorch lacks are held as their bits."""
+    dtype: torch.dtype = getattr(torch, type.name, torch.uint8)
     return dtype
 
 
 def _is_real(tensor: Tensor) -> bool:
-    return tensor.dtype in _TYPES or tensor.dtype is torch.bfloat16
+    return tensor.dtype in _TYPES
 
 
 def is_lazy(operand: Any) -> bool:
@@ -84,7 +86,7 @@ def specs_of(
 def spec_of(operand: Any) -> Spec:
     if not isinstance(operand, Tensor):
         return host_spec_of(operand)
-    type = bfloat16() if operand.dtype is torch.bfloat16 else _TYPES[operand.dtype]
+    type = named_type(_TYPES[operand.dtype])
     return Spec(
         type, tuple(operand.shape), tuple(step * type.itemsize for step in operand.stride())
     )
@@ -98,8 +100,8 @@ def allocator(spec: Spec, device: Any) -> Callable[[], Tensor]:
 
 
 def from_numpy(array: np.ndarray[Any, Any], device: Any) -> Tensor:
-    if array.dtype.name == "bfloat16":
-        return from_numpy(array.view(np.int16), device).view(torch.bfloat16)
+    if array.dtype.name in ("bfloat16", *SMALL_FLOATS.names):
+        return from_numpy(array.view(f"i{array.itemsize}"), device).view(torch_type(array.dtype))
     return torch.tensor(array, device=device)
 
 
