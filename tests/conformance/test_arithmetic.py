@@ -66,9 +66,10 @@ def test_litert_multiply(dtype, dialect):
         assert_same_bits(ours(sb.multiply, dialect, *case)[fits], real[fits])
 
 
-def test_tflite_micro():
-    test_litert_subtract("int8", "tflite-micro")
-    test_litert_multiply("int8", "tflite-micro")
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_tflite_micro(dtype):
+    test_litert_subtract(dtype, "tflite-micro")
+    test_litert_multiply(dtype, "tflite-micro")
 
 
 @pytest.mark.parametrize("dialect", ["litert", "litert-optimized"])

@@ -169,7 +169,9 @@ def check_rescale(dialect, rounding):
 
 
 def test_tflite_micro():
-    """Its arithmetic here is the reference kernels', on the types that it has."""
+    """On the types that it has. Its add has no other way for powers of two."""
+    test_add_of_int16_with_powers_of_two((0.25, 2**-6, 0.25), "tflite-micro")
+    test_add_of_int16_with_powers_of_two((0.5, 1, 1), "tflite-micro")
     for dtype in ("int8", "int16"):
         test_quantize_and_dequantize(dtype, "tflite-micro")
         test_requantize(dtype, "int8", "tflite-micro")

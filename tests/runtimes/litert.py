@@ -42,7 +42,8 @@ def model(name, tensors, options):
         schema.SubGraphT(),
         schema.ModelT(),
     )
-    code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, name)
+    code.builtinCode = getattr(schema.BuiltinOperator, name)
+    code.deprecatedBuiltinCode = min(code.builtinCode, 127)
     operator.inputs, operator.outputs = list(range(len(tensors) - 1)), [len(tensors) - 1]
     if options:
         kind = type(options).__name__.removesuffix("T")

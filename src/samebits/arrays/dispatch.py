@@ -49,6 +49,7 @@ def execute(request: Request, operands: tuple[Any, ...], out: Any = None) -> lis
         # A Keras variable stands for an array of whichever library is its backend.
         operands = tuple([o.value if framework_of(type(o)) == "keras" else o for o in operands])
     framework = framework_of(type(operands[0])) or _framework_of_others(request, operands)
+    framework = "on_host" if request.operator.is_cpu_only else framework
     results: list[Any] = _adapter(request.operator.adapter or framework).execute(
         request, operands, out
     )

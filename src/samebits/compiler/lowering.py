@@ -38,7 +38,7 @@ _INTRINSICS = {
     Op.FLOOR: "floor",
     Op.TRUNC: "trunc",
 }
-_COMBINATIONS = {Op.LOWEST: Op.MIN, Op.HIGHEST: Op.MAX, Op.TOTAL: Op.ADD}
+_COMBINATIONS = {Op.LOWEST: Op.MIN, Op.HIGHEST: Op.MAX, Op.TOTAL: Op.ADD, Op.SUM: Op.ADD}
 
 
 def llvm_type(type: Type, lanes: int = 1) -> str:

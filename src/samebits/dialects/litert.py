@@ -4,12 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from samebits.dialects import litert_accumulators as accumulators
+from samebits.dialects import litert_layers
 from samebits.dialects.common import as_zero_point, dequantize_in_float32, with_zero
 from samebits.dialects.dialect import QUANTIZERS, Dialect, Verified
 from samebits.dialects.fixed_point import (
     FixedPoint,
-    binary_exponent,
-    power_of_two,
     product,
     quantize_multiplier,
     rescale_double,
@@ -18,6 +17,7 @@ from samebits.dialects.fixed_point import (
     shift_ties_away,
 )
 from samebits.dialects.grid import AffineGrid, Grid, Repeated
+from samebits.dialects.litert_grids import is_8_bit, power_of, steps, wide_scale
 from samebits.formula import (
     Value,
     branch,
@@ -34,19 +34,6 @@ from samebits.formula import (
 from samebits.formula.types import U32, Type
 
 NEAR_ZERO = 1e-6  # the converter widens a range that is narrower
-
-
-def is_8_bit(*grids: AffineGrid) -> bool:
-    return all(grid.codes.storage.itemsize == 1 for grid in grids)
-
-
-def wide_scale(grid: AffineGrid) -> Value:
-    """A model stores its scales as float32. Ratios of them are taken in float64."""
-    return f64(f32(grid.scale))
-
-
-def steps(q: Value, grid: AffineGrid) -> Value:
-    return i32(q) - i32(grid.zero_point)
 
 
 def check_width(operator: str, bits: int, *types: Type) -> None:
@@ -121,7 +108,7 @@ def optimized_addend(grid: AffineGrid) -> Addend:
     return shifted_before
 
 
-def add_with(
+def scaled_sum(
     addend: Addend,
     sign: int,
     a: Value,
@@ -134,16 +121,14 @@ def add_with(
     check_width(
         "arithmetic", 16, a.type, b.type, *(own.codes.storage for own in (a_grid, b_grid, grid))
     )
-    narrow = is_8_bit(a_grid, b_grid, grid)
-    headroom = 20 if narrow else 15
+    headroom = 20 if is_8_bit(a_grid, b_grid, grid) else 15
     common = 2 * maximum(wide_scale(a_grid), wide_scale(b_grid))
     a_term, b_term = (
         i32(addend(steps(q, own), headroom, quantize_multiplier(wide_scale(own) / common)))
         for q, own in ((a, a_grid), (b, b_grid))
     )
     to_output = quantize_multiplier(common / (2**headroom * wide_scale(grid)))
-    code = rescale_double(signed_sum(a_term, sign, b_term), to_output) + i64(grid.zero_point)
-    return code if narrow else _or_by_shifting(code, sign, a, a_grid, b, b_grid, grid)
+    return rescale_double(signed_sum(a_term, sign, b_term), to_output) + i64(grid.zero_point)
 
 
 def signed_sum(a: Value, sign: int, b: Value) -> Value:
@@ -156,8 +141,8 @@ def add_optimized(
     return add_with(optimized_addend(grid), 1, a, a_grid, b, b_grid, grid)
 
 
-def _or_by_shifting(
-    general: Value,
+def add_with(
+    addend: Addend,
     sign: int,
     a: Value,
     a_grid: AffineGrid,
@@ -166,18 +151,14 @@ def _or_by_shifting(
     grid: AffineGrid,
 ) -> Value:
     """With int16 and three powers of two, the finer input is shifted to the output's scale."""
-    (a_power, a_is), (b_power, b_is), (power, out_is) = map(_power_of, (a_grid, b_grid, grid))
+    code = scaled_sum(addend, sign, a, a_grid, b, b_grid, grid)
+    if is_8_bit(a_grid, b_grid, grid):
+        return code
+    (a_power, a_is), (b_power, b_is), (power, out_is) = map(power_of, (a_grid, b_grid, grid))
     applies = a_is & b_is & out_is & equal(maximum(a_power, b_power), power)
     a_term = shift_ties_away(i64(steps(a, a_grid)), power - a_power)
     b_term = shift_ties_away(i64(steps(b, b_grid)), power - b_power)
-    return branch(applies, signed_sum(a_term, sign, b_term) + i64(grid.zero_point), general)
-
-
-def _power_of(grid: AffineGrid) -> tuple[Value, Value]:
-    """The scale's nearest power of two, and whether it is within the source's 0.001 of it."""
-    exponent = binary_exponent(wide_scale(grid) * 1.5)
-    ratio = wide_scale(grid) / power_of_two(exponent)
-    return exponent, (ratio > 2**-0.001) & (ratio < 2**0.001)
+    return branch(applies, signed_sum(a_term, sign, b_term) + i64(grid.zero_point), code)
 
 
 def multiply(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:
@@ -216,6 +197,7 @@ REFERENCE = Dialect(
         "multiply": multiply,
         "accumulator": accumulators.reference,
         "limit": quantize,  # the code at which a fused activation clamps
+        **litert_layers.REFERENCE,
     },
     signed_scales=(*QUANTIZERS, "requantize", "multiply"),
 )
@@ -228,13 +210,17 @@ OPTIMIZED = REFERENCE.variant(
     requantize=requantize_optimized,
     add=add_optimized,
     accumulator=accumulators.optimized,
+    **litert_layers.OPTIMIZED,
 )
 
 MICRO = REFERENCE.variant(
     "tflite-micro",
     "TensorFlow Lite Micro's portable kernels",
     Verified("tflite-micro 0.dev20261023182759", "live"),
+    add=partial(scaled_sum, rounded_twice, 1),
+    subtract=partial(scaled_sum, rounded_twice, -1),
     accumulator=accumulators.micro,
+    **litert_layers.MICRO,
 )
 
 DIALECTS = (REFERENCE, OPTIMIZED, MICRO)

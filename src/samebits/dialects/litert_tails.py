@@ -10,6 +10,7 @@ from typing import NamedTuple
 from samebits.dialects import litert, xnnpack
 from samebits.dialects.dialect import Dialect
 from samebits.dialects.grid import AffineGrid, Broadcast, Repeated
+from samebits.dialects.litert_grids import wide_scale
 from samebits.formula import Value, f32, f64, round_away
 from samebits.formula.types import U8, Type
 
@@ -26,7 +27,7 @@ def add_lanes(types: Sequence[Type], broadcast: Broadcast) -> int:
 
 def quantize(x: Value, grid: AffineGrid) -> Value:
     """A third formula: the reference kernels divide in float32."""
-    scaled = f64(f32(x)) / litert.wide_scale(grid)
+    scaled = f64(f32(x)) / wide_scale(grid)
     rounded = round_away(scaled)
     return rounded + f64(grid.zero_point)
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from samebits.dialects import onnxruntime_layers
 from samebits.dialects.common import as_zero_point, is_usable_scale, steps_from_zero, with_zero
 from samebits.dialects.dialect import QUANTIZERS, Dialect, Family, Formula, Verified
 from samebits.dialects.grid import AffineGrid, Grid, Repeated
@@ -159,6 +160,7 @@ ONNXRUNTIME = Dialect(
         "add": add,
         "multiply": multiply,
         "accumulator": accumulator,
+        **onnxruntime_layers.FORMULAS,
     },
     signed_scales=(*QUANTIZERS, "add", "multiply", "linear", "conv2d"),
     families=float8(quantize),

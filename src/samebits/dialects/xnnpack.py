@@ -3,11 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-from samebits.dialects import litert, litert_accumulators
+from samebits.dialects import litert, litert_accumulators, litert_layers
 from samebits.dialects.common import ORDINARY_STEP, dequantize_in_float32
 from samebits.dialects.dialect import Dialect, Formula
 from samebits.dialects.fixed_point import binary_exponent, power_of_two, shift_ties_up
 from samebits.dialects.grid import AffineGrid
+from samebits.dialects.litert_grids import is_8_bit, steps
 from samebits.formula import (
     Value,
     f32,
@@ -25,7 +26,7 @@ from samebits.formula import (
 
 def accepts(*grids: AffineGrid) -> bool:
     one_type = len({grid.codes.storage for grid in grids}) == 1
-    return one_type and litert.is_8_bit(*grids) and not any(grid.per_channel for grid in grids)
+    return one_type and is_8_bit(*grids) and not any(grid.per_channel for grid in grids)
 
 
 def quantize(builtin: Dialect, x: Value, grid: AffineGrid) -> Value:
@@ -46,7 +47,7 @@ def requantize(builtin: Dialect, q: Value, source: AffineGrid, grid: AffineGrid)
         return declined
     ratio = f32(source.scale) / f32(grid.scale)
     multiplier = i32(rint(256 * ratio))
-    code = shift_ties_up(litert.steps(q, source) * multiplier, i32(8)) + i32(grid.zero_point)
+    code = shift_ties_up(steps(q, source) * multiplier, i32(8)) + i32(grid.zero_point)
     return _either((ratio >= 2**-8) & (ratio <= 128), code, declined, grid)
 
 
@@ -69,7 +70,7 @@ def add(
     a_multiplier, b_multiplier = (
         i32(rint(ratio * power_of_two(fraction_bits))) for ratio in (a_ratio, b_ratio)
     )
-    a_term, b_term = litert.steps(a, a_grid) * a_multiplier, litert.steps(b, b_grid) * b_multiplier
+    a_term, b_term = steps(a, a_grid) * a_multiplier, steps(b, b_grid) * b_multiplier
     weighted = litert.signed_sum(a_term, sign, b_term)
     code = shift_ties_up(weighted, fraction_bits) + i32(grid.zero_point)
     return _either((smaller >= 2**-10) & (larger < 256), code, declined, grid)
@@ -80,7 +81,7 @@ def multiply(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: A
     if not accepts(a_grid, b_grid, grid):
         return declined
     ratio = f32(a_grid.scale) * f32(b_grid.scale) / f32(grid.scale)
-    scaled = f32(litert.steps(a, a_grid) * litert.steps(b, b_grid)) * ratio
+    scaled = f32(steps(a, a_grid) * steps(b, b_grid)) * ratio
     code = i32(saturate(rint(scaled) + f32(grid.zero_point), grid.codes))
     return _either((ratio >= 2**-16) & (ratio < 256), code, declined, grid)
 
@@ -115,5 +116,6 @@ DIALECTS = (
         limit=limit,
         multiply=multiply,
         accumulator=litert_accumulators.xnnpack,
+        **litert_layers.XNNPACK,
     ),
 )

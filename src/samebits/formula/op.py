@@ -16,7 +16,7 @@ class Op(Enum):
     AND, OR, XOR, SHL, SHR = auto(), auto(), auto(), auto(), auto()
     CAST, TO_INTEGER, BITCAST, REPEAT = auto(), auto(), auto(), auto()
     WHERE, BRANCH, SHORTCUT, LOOKUP = auto(), auto(), auto(), auto()
-    LOWEST, HIGHEST, TOTAL = auto(), auto(), auto()
+    LOWEST, HIGHEST, TOTAL, SUM = auto(), auto(), auto(), auto()
     # Those of `loops.py`, which only the block nest runs.
     INDEX, LOOP, CARRIED, FINAL, TRAIL = auto(), auto(), auto(), auto(), auto()
     TABLE, AT, FIELD, RECORD, ROW_SUM = auto(), auto(), auto(), auto(), auto()
@@ -26,7 +26,7 @@ class Op(Enum):
         return self.name.lower()
 
 
-REDUCTIONS = {Op.LOWEST: float("inf"), Op.HIGHEST: float("-inf"), Op.TOTAL: 0.0}
+REDUCTIONS = {Op.LOWEST: float("inf"), Op.HIGHEST: float("-inf"), Op.TOTAL: 0.0, Op.SUM: 0.0}
 
 
 def of_nothing(reduction: Op, type: Type) -> float:

@@ -234,6 +234,11 @@ def total(value: Value, level: Level = Level.GROUP) -> Value:
     return node(Op.TOTAL, F64, f64(value), level=level)
 
 
+def summed(value: Value) -> Value:
+    """The sum of a window, in its own type, from its first element to its last."""
+    return node(Op.SUM, value.type, value, level=Level.GROUP)
+
+
 def repeat(value: Value, level: Level) -> Value:
     """The same number, once for each group or element."""
     return value if value.level == level else node(Op.REPEAT, value.type, value, level=level)

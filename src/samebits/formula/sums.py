@@ -6,6 +6,9 @@ from samebits.formula.types import F64, I32
 from samebits.formula.value import Level, argument
 
 CHANNEL = argument("channel", I32, Level.GROUP)
+# Of a window among all of them.
+ROW, COLUMN = argument("row", I32, Level.GROUP), argument("column", I32, Level.GROUP)
+PLACES = (ROW, COLUMN, CHANNEL)
 # No accumulator of the channel is larger, whatever the input. It is for shortcuts alone.
 REACH = argument("reach", F64, Level.GROUP)
 

@@ -2,4 +2,4 @@
 
 # Each family's records list themselves as they are made.
 from samebits.operators import quantizing, training, arithmetic, contraction  # noqa: F401, I001
-from samebits.operators import narrow_codes, rescaling  # noqa: F401
+from samebits.operators import pooling, activations, moving, narrow_codes, rescaling  # noqa: F401

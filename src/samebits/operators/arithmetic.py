@@ -17,11 +17,15 @@ def between_grids(trace: Trace, *tensors: Value) -> list[Value]:
 
 
 def as_codes(trace: Trace, code: Value, grid: Grid) -> Value:
-    """Saturated, and then clamped if the call has two numbers."""
+    return per_element(saturated(trace, code, grid))
+
+
+def saturated(trace: Trace, code: Value, grid: Grid) -> Value:
+    """And then clamped, if the call has two numbers."""
     codes = grid.codes.encode(derived.without_nan(code, grid))
     if trace.numbers:
         codes = clamp(codes, *(cast(end, codes.type) for end in trace.numbers))
-    return per_element(codes)
+    return codes
 
 
 def _between_grids(name: str, *tensors: str) -> Operator:

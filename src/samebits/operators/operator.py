@@ -70,6 +70,7 @@ class Operator:
     # For a nest of its own, in place of the graph and of the rules for elementwise operands.
     binder: "Callable[[Request, tuple[Spec, ...], Spec | None], Binding] | None" = None
     adapter: str | None = None  # the module in `arrays` that runs it, whatever the library
+    is_cpu_only: bool = False  # other libraries' arrays then go by way of NumPy
     attributes: tuple[Any, ...] = ()  # a named tuple, with the usual values
     shape: ShapeRule = same_shape
     # That of a result with one value for each group, where the tensor is the one group.

@@ -84,13 +84,14 @@ def check_offered(request: Request, codes: Format) -> None:
 
 
 def trace_anew(
-    request: Request, arguments: tuple[Value, ...], broadcast: Broadcast
+    request: Request, arguments: tuple[Value, ...], broadcast: Broadcast, *facts: object
 ) -> tuple[Graph, tuple[str, ...]]:
+    """`facts` are what a binder tells its graph builder of the shapes."""
     operator, count = request.operator, len(request.operator.tensors)
     for form in request.forms:
         check_offered(request, form.codes)
     trace = Trace(request, arguments[count:], broadcast)
-    return trace.finished(operator.graph(trace, *arguments[:count]))
+    return trace.finished(operator.graph(trace, *arguments[:count], *facts))
 
 
 traced: Callable[..., tuple[Graph, tuple[str, ...]]] = lru_cache(maxsize=4096)(trace_anew)

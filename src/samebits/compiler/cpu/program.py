@@ -7,11 +7,13 @@ from samebits.compiler import llvm
 from samebits.compiler.cpu.bundles import BUNDLE, bundled_length
 from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.cpu.jit import jit
+from samebits.compiler.cpu.layer_work import layer_work
 from samebits.compiler.cpu.map_kernel import KernelSpec, can_shift_lanes
 from samebits.compiler.cpu.memory import CACHE_LINE
 from samebits.compiler.cpu.spans import STEP
 from samebits.compiler.cpu.strided import walk_record
 from samebits.compiler.cpu.work import Step, Work, work
+from samebits.compiler.layers.schedule import suits_a_table
 from samebits.compiler.map.position import geometry
 from samebits.compiler.map.schedule import Stage, schedule
 from samebits.compiler.problem import Problem, is_packed
@@ -45,6 +47,8 @@ class Program:
 
 @work.register
 def _map_work(problem: Problem, isa: Isa) -> Work:
+    if suits_a_table(problem):
+        return layer_work(problem, isa)
     plan, is_long = schedule(problem), problem.size >= 2 * ELEMENTS_PER_THREAD
     return Work(list(map(_step, plan.stages)), plan.scratch_offsets, plan.scratch_bytes, is_long)
 

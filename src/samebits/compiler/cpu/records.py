@@ -3,9 +3,10 @@
 from samebits.compiler.ir import Reg
 from samebits.compiler.map.position import GEOMETRY
 
+STAGE_HEAD = ("kernel", "tiles", "least_tiles", "backwards")  # in every nest
 # Followed by a buffer's number and a walk record's address, for each input and output; then by
 # the bit that stands for each check.
-STAGE = ("kernel", "tiles", "least_tiles", "backwards", *GEOMETRY)
+STAGE = (*STAGE_HEAD, *GEOMETRY)
 
 # Followed by each stage record's address, then each scratch buffer's offset.
 PROGRAM = ("stages", "arrays", "numbers", "scratch_buffers", "scratch_bytes", "is_long")

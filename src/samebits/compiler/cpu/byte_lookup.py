@@ -1,0 +1,78 @@
+"""Looks up a vector of bytes in a table of 256, with shuffles where the processor has them."""
+
+from functools import reduce
+from operator import or_
+
+from samebits.compiler.cpu.isa import Isa
+from samebits.compiler.ir import Reg
+from samebits.compiler.lowering import gather, joined, llvm_type, shuffle
+from samebits.formula.types import I32, U8, Type
+
+
+def look_up(table: Reg, index: Reg, type: Type, lanes: int, isa: Isa) -> Reg:
+    """The entries, of any type, at unsigned bytes."""
+    methods = (
+        (isa.has("avx512vbmi"), 64, _by_permutes),
+        (isa.has("avx2"), 32, _by_shuffles),
+        (isa.is_arm, 16, _by_table_lookups),
+    )
+    for is_offered, width, method in methods:
+        if is_offered and type.itemsize == 1 and lanes >= 8:
+            parts = [
+                method(table, shuffle(index, U8, [(start + i) % lanes for i in range(width)]))
+                for start in range(0, lanes, width)
+            ]
+            return shuffle(joined(parts, U8), U8, range(lanes))
+    return gather(table, index.to("zext", llvm_type(I32, lanes)), type, lanes)
+
+
+def _every(byte: int, like: Reg) -> Reg:
+    return like.code.literal(f"splat (i8 {byte})", like.type)
+
+
+def _has_bit(index: Reg, bit: int, lanes: int) -> Reg:
+    masked = index & _every(1 << bit, index)
+    return masked.apply("icmp ne", _every(0, index), f"<{lanes} x i1>")
+
+
+def _by_permutes(table: Reg, index: Reg) -> Reg:
+    a, b, c, d = (table.at(start).load(index.type) for start in range(0, 256, 64))
+    low, high = (
+        index.code.call(index.type, "llvm.x86.avx512.vpermi2var.qi.512", first, index, second)
+        for first, second in ((a, b), (c, d))
+    )
+    return _has_bit(index, 7, 64).choose(high, low)
+
+
+def _by_shuffles(table: Reg, index: Reg) -> Reg:
+    """A shuffle reads 16 entries by the low four bits, or gives 0 if the top bit is set."""
+
+    def shuffled(start: int, by: Reg) -> Reg:
+        entries = shuffle(table.at(start).load("<16 x i8>"), U8, [*range(16)] * 2)
+        return index.code.call(index.type, "llvm.x86.avx2.pshuf.b", entries, by)
+
+    flipped = index.apply("xor", _every(-128, index))
+    found = [shuffled(at, index) | shuffled(at + 128, flipped) for at in range(0, 128, 16)]
+    for bit in (4, 5, 6):
+        # Blends go by the top bit, so what a shift of 16-bit lanes carries in does no harm.
+        raised = index.to("bitcast", "<16 x i16>") << index.code.literal(f"splat (i16 {7 - bit})")
+        blend = "llvm.x86.avx2.pblendvb"
+        found = [
+            index.code.call(index.type, blend, low, high, raised.to("bitcast", index.type))
+            for low, high in zip(found[::2], found[1::2], strict=True)
+        ]
+    return found[0]
+
+
+def _by_table_lookups(table: Reg, index: Reg) -> Reg:
+    """NEON reads 64 entries at a time, and gives 0 beyond them."""
+    quarters = (
+        index.code.call(
+            index.type,
+            "llvm.aarch64.neon.tbl4.v16i8",
+            *(table.at(start + at).load(index.type) for at in range(0, 64, 16)),
+            index - _every(start, index),
+        )
+        for start in range(0, 256, 64)
+    )
+    return reduce(or_, quarters)

@@ -1,0 +1,1 @@
+"""The nests of the layers without weights: reductions over windows, and moves of pieces."""
