@@ -42,13 +42,22 @@ if TYPE_CHECKING:
     from samebits.analysis.compare import compare
     from samebits.analysis.explain import explain
     from samebits.analysis.identify import identify
+    from samebits.analysis.models.compare import compare_model
+    from samebits.analysis.models.identify import identify_model
     from samebits.analysis.vectors import vectors
+    from samebits.models.model import load_model
 else:
+    _TOOLS = ("audit", "compare", "explain", "identify", "vectors")
+    _HOMES = {name: f"analysis.{name}" for name in _TOOLS} | {
+        "compare_model": "analysis.models.compare",
+        "identify_model": "analysis.models.identify",
+        "load_model": "models.model",
+    }
 
     def __getattr__(name):
-        """The tools load when they are first used, which keeps the import quick."""
-        if name in ("audit", "compare", "explain", "identify", "vectors"):
-            return getattr(import_module(f"samebits.analysis.{name}"), name)
+        """Models and the tools load when they are first used, which keeps the import quick."""
+        if name in _HOMES:
+            return getattr(import_module(f"samebits.{_HOMES[name]}"), name)
         if name == "torch":
             return import_module("samebits.torch")
         raise AttributeError(f"module 'samebits' has no attribute {name!r}")
@@ -65,6 +74,7 @@ __all__ = [
     "average_pool2d",
     "calibrate",
     "compare",
+    "compare_model",
     "concatenate",
     "conv2d",
     "dequantize",
@@ -75,7 +85,9 @@ __all__ = [
     "get_num_threads",
     "hard_swish",
     "identify",
+    "identify_model",
     "linear",
+    "load_model",
     "logistic",
     "max_pool2d",
     "mean",

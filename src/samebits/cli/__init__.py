@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from samebits.cli import checkpoints, tools
+from samebits.cli import checkpoints, models, tools
 from samebits.cli.output import reporting_errors
 
 app = typer.Typer(
@@ -43,13 +43,14 @@ def _options(
 
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
+    models.run,
     tools.compare,
     checkpoints.quantize,
     checkpoints.dequantize,
     tools.explain,
     tools.identify,
     tools.vectors,
-    tools.audit,
+    models.audit,
     tools.dialects,
     tools.inspect,
 )

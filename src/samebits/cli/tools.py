@@ -13,10 +13,10 @@ from samebits.analysis.file_comparison import ON_FLOATS, compare_file, compare_s
 from samebits.analysis.plot import check_plot_path, plot
 from samebits.analysis.report import listed, printable
 from samebits.analysis.subject import Grid, operator_of
-from samebits.cli import options
+from samebits.cli import models, options
 from samebits.cli.output import progress_bar, show
 from samebits.files.atomic import check_apart
-from samebits.files.reading import open_file, read_array, split_selector
+from samebits.files.reading import read_array, split_selector
 from samebits.formula.types import Type
 from samebits.operators.catalogue import public_operators
 from samebits.operators.operator import Gives, Operator
@@ -27,7 +27,10 @@ _ARRAYS = "A .npy, .npz, .safetensors or .csv file. FILE:NAME picks an array or 
 def compare(
     context: typer.Context,
     file: Annotated[
-        str | None, typer.Argument(help=f"{_ARRAYS} The default is a built-in sample.")
+        str | None,
+        typer.Argument(
+            help=f"A .tflite or .onnx model, or tensors. {_ARRAYS} The default is a sample."
+        ),
     ] = None,
     dtype: options.Dtype = "int8",
     axis: options.Axis = None,
@@ -35,16 +38,23 @@ def compare(
     symmetric: options.Symmetric = False,
     dialects: options.Dialects = None,
     op: Annotated[str, typer.Option(help=options.choice_of(ON_FLOATS))] = "quantize",
+    inputs: models.Input = None,
     plot_path: Annotated[
         Path | None, typer.Option("--plot", help="Draw where they differ, as .png, .svg or .pdf.")
     ] = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show which runtimes disagree, and on what. All work on one grid."""
+    """Show which runtimes disagree, and on what: in a model, or in quantizing tensors."""
     dynamic = sb.Dynamic(dtype, axis, block_size, symmetric)
     if plot_path:
         check_plot_path(plot_path, overwrite=overwrite)
+    if file and models.is_model(file):
+        _refuse_others(context, "file", "dialects", "inputs", "plot_path", "overwrite", "as_json")
+        show(models.compare(Path(file), dialects, inputs, plot_path, overwrite=overwrite), as_json)
+        return
+    if inputs:
+        raise ValueError("--input goes with a .tflite or .onnx model.")
     if file is None:
         comparison = compare_sample(dynamic, dialects, op)
     else:
@@ -96,7 +106,11 @@ def explain(
 
 
 def identify(
+    context: typer.Context,
     files: Annotated[list[str], typer.Argument(metavar="INPUT... OBSERVED", help=_ARRAYS)],
+    model: Annotated[
+        Path | None, typer.Option(help="A .tflite or .onnx model, instead of --op and a grid.")
+    ] = None,
     op: options.Op = "quantize",
     scale: options.Scale = None,
     zero_point: options.ZeroPoint = "0",
@@ -111,6 +125,10 @@ def identify(
     as_json: options.Json = False,
 ) -> None:
     """Find the dialects that give the outputs that some device gave."""
+    if model:
+        _refuse_others(context, "files", "model", "as_json")
+        show(models.identify(model, files), as_json)
+        return
     own = operator_of("identify", op)
     grid = options.grid(scale, zero_point, low, high, dtype, scale_dtype, axis)
     forms = options.input_forms(
@@ -126,6 +144,13 @@ def identify(
         observed, sb.Int.of(grid.dtype.storage) if own.gives is Gives.CODES else None
     )
     show(sb.identify(_operands(inputs, forms, bool(input_dtype)), outputs, grid, op), as_json)
+
+
+def _refuse_others(context: typer.Context, *allowed: str) -> None:
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name not in allowed and source and source.name == "COMMANDLINE":
+            raise ValueError(f"{option.opts[0]} does not go with a model, which has its own grids.")
 
 
 def _check_count(op: Operator, inputs: list[str]) -> None:
@@ -177,29 +202,6 @@ def vectors(
         check_apart(out, *(split_selector(text)[0] for text in given if text))
         result.save(out, overwrite)
     show(result, as_json)
-
-
-def audit(
-    model: Annotated[Path, typer.Argument(help="A quantized .onnx or .tflite model.")],
-    against: options.Dialect,
-    inputs: Annotated[
-        Path | None,
-        typer.Option(
-            "--input",
-            help="A file of arrays named as the model's inputs. The default is generated.",
-        ),
-    ] = None,
-    runtime: Annotated[
-        str | None,
-        typer.Option(help="For .tflite: litert, litert-optimized, or by default litert-xnnpack."),
-    ] = None,
-    as_json: options.Json = False,
-) -> None:
-    """Run a model in its runtime, and see what would change under another dialect."""
-    arrays = (
-        {name: own.read() for name, own in open_file(inputs).tensors.items()} if inputs else None
-    )
-    show(sb.audit(model, against, arrays, runtime), as_json)
 
 
 def dialects(as_json: options.Json = False) -> None:

@@ -29,14 +29,14 @@ def mode_of(path: Path) -> int:
 @contextmanager
 def replacing(path: Path, *, overwrite: bool = False, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A file to write, which takes the name `path` when it is whole. It is no wider than `mode`."""
-    _check_file(path, overwrite)
+    check_file(path, overwrite)
     target = _real(path)
     with _staged(target.parent, path) as staging:
         if target.exists():
             mode &= mode_of(target)
         with new_file(staging, mode) as file:
             yield file
-        _check_file(path, overwrite)  # Another program may have made it meanwhile.
+        check_file(path, overwrite)  # Another program may have made it meanwhile.
         staging.replace(target)
 
 
@@ -84,7 +84,7 @@ def filling(
         arrivals = list(_arrivals(new, path))
         replaced = [(source, target) for source, target in arrivals if os.path.lexists(target)]
         for source, target in replaced:
-            _check_file(target, overwrite)
+            check_file(target, overwrite)
             if target.exists():
                 source.chmod(mode_of(source) & mode_of(target))
         leaving = [target for _, target in replaced] + [path / name for name in stale]
@@ -95,7 +95,7 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))  # Path.resolve may raise for a loop of links.
 
 
-def _check_file(path: Path, overwrite: bool) -> None:
+def check_file(path: Path, overwrite: bool) -> None:
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} exists and is not a file.")
     if os.path.lexists(path) and not overwrite:
@@ -120,7 +120,7 @@ def _check_folder(
         if inner.is_symlink() or inner.is_file():
             raise ValueError(f"{inner} is a link or a file, where a folder must go.")
     for name in files:
-        _check_file(path / name, overwrite)
+        check_file(path / name, overwrite)
 
 
 @contextmanager

@@ -16,6 +16,10 @@ from samebits.formats import Int
 _TEXT = (".csv", ".tsv", ".txt")
 
 
+def is_text(path: Path) -> bool:
+    return path.suffix.lower() in _TEXT
+
+
 def _open_text(path: Path) -> TensorFile:
     array = read_text(path)
     return TensorFile(
@@ -58,7 +62,7 @@ def split_selector(argument: str) -> tuple[Path, str | None]:
 def read_array(argument: str, codes: Int | None = None) -> NDArray[Any]:
     """One array. Text is read as `codes` if those are given."""
     path, name = split_selector(argument)
-    if path.suffix.lower() in _TEXT:
+    if is_text(path):
         with about(path):
             return read_text(path, name, codes)
     tensors = open_file(path).tensors

@@ -1,164 +1,105 @@
-"""Runs a quantized model in its real runtime, and checks each node against two dialects."""
+"""Runs a quantized model in its real runtime, optimised and not, and in samebits, and compares."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from os import PathLike
 
-import numpy as np
-
-from samebits import functions
-from samebits.analysis.audit.nodes import Node, Uncovered
-from samebits.analysis.report import Report, Table, plain
-from samebits.analysis.subject import differs
+from samebits.analysis.audit.child import RESOLVERS
+from samebits.analysis.audit.nodes import NodeChecks
+from samebits.analysis.audit.report import Audit, Outcome
+from samebits.analysis.audit.runtimes import OPTIMISED, UNOPTIMISED, Runtime
+from samebits.analysis.models.gaps import Gaps, first_difference
+from samebits.analysis.models.running import results, short_reason
 from samebits.dialects.registry import find
+from samebits.files.stored import about
 from samebits.formula.types import Array
-
-_LITERT_DEFAULT = "litert-xnnpack"
-_LONGEST_TAIL = 15
-_SHOWN = 25
-
-
-class Finding(NamedTuple):
-    name: str
-    kind: str
-    elements: int
-    not_reproduced: int
-    only_in_scalar_tail: bool
-    would_change: int | None
-    why_not: str | None  # if the other dialect cannot run the node
-
-
-@dataclass(frozen=True, repr=False)
-class Audit(Report):
-    runtime: str
-    against: str
-    nodes: list[Finding]
-    uncovered: list[Uncovered]
-
-    def parts(self) -> list[str | Table]:
-        nodes = self.nodes
-        exact = sum(not node.not_reproduced for node in nodes)
-        changed = [node for node in nodes if node.would_change]
-        moved = sum(node.would_change or 0 for node in changed)
-        elements = sum(node.elements for node in nodes)
-        parts: list[str | Table] = [
-            f"{self.runtime} reproduces {exact} of {len(nodes)} nodes exactly. "
-            f"Under {self.against}, {moved:,} of {elements:,} elements would change, "
-            f"in {len(changed)} nodes."
-        ]
-        notable = nodes
-        if len(nodes) > _SHOWN:
-            notable = [node for node in nodes if node.not_reproduced or node.would_change]
-            notable = sorted(notable, key=lambda n: (-n.not_reproduced, -(n.would_change or 0)))[
-                :_SHOWN
-            ]
-            parts.append("Only the nodes that differ most are shown. The JSON form has them all.")
-        if notable:
-            parts.append(
-                Table(
-                    ("node", "operator", "elements", "reproduced", "would change"),
-                    list(map(_row, notable)),
-                )
-            )
-        for reason in dict.fromkeys(node.reason for node in self.uncovered):
-            kinds = Counter(node.kind for node in self.uncovered if node.reason == reason)
-            counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-            parts.append(f"Not covered ({reason}): {counts}.")
-        return parts
-
-    def to_dict(self) -> dict[str, Any]:
-        nodes = [node._asdict() | {"reproduced": not node.not_reproduced} for node in self.nodes]
-        facts = {"runtime": self.runtime, "against": self.against}
-        return dict(plain(facts | {"nodes": nodes, "not_covered": self.uncovered}))
+from samebits.models import feeds
+from samebits.models.graph import RefusalError
+from samebits.models.model import Model, read_model
 
 
 def audit(
-    model: str | Path,
-    against: str,
-    inputs: Mapping[str, Any] | None = None,
+    model: Model | str | PathLike[str],
+    against: str | None = None,
+    inputs: feeds.Inputs | None = None,
     runtime: str | None = None,
 ) -> Audit:
     """`model` is a .onnx or .tflite file. Without `inputs`, seeded ones are generated.
 
     For a .tflite file, `runtime` picks LiteRT's kernels by their dialect's name.
     """
-    path, against = Path(model), find(against).name
-    if path.suffix.lower() not in (".onnx", ".tflite"):
-        raise ValueError(f"{path}: the model must be a .onnx or .tflite file.")
-    path.stat()
-    try:
-        dialect, watched = _watch(path, inputs, runtime)
-    except ImportError as error:
-        raise ValueError(
-            f"Auditing {path.name} needs {error.name}. Install samebits with its 'audit' extra."
-        ) from None
-    except Exception as error:  # Each runtime and parser has error classes of its own.
-        raise ValueError(f"{path} cannot be run: {' '.join(str(error).split())}") from error
-    items = [
-        _finding(node, dialect, against) if isinstance(node, Node) else node for node in watched
-    ]
-    findings = [item for item in items if isinstance(item, Finding)]
+    against = None if against is None else find(against).name
+    own = model if isinstance(model, Model) else read_model(model)
+    settings, checks = _settings(own, runtime), NodeChecks(own.graph)
+    with about(f"{own.path} cannot be run"), ExitStack() as stack:
+        runs = feeds.batches(own.graph, inputs)
+        runtimes = [
+            stack.enter_context(closing(Runtime(own, name, checks.watched(name))))
+            for name in settings
+        ]
+        real, *others = runtimes
+        dialect = real.setting if real.setting in RESOLVERS else _dialect_here(own, real)
+        theirs = {other.name: Outcome() for other in others}
+        ours = {name: Outcome() for name in filter(None, (dialect, against))}
+        tally, disturbed = _Tally(own), Gaps()
+        for feed in runs:
+            outputs, tensors = real.run(feed)
+            disturbed.include(outputs, tensors)
+            for other in others:
+                try:
+                    if not (outcome := theirs[other.name]).why_not:
+                        shipped, watched = other.run(feed)
+                        tensors = checks.unpacked(watched) | tensors
+                        tally.include(outcome, outputs, tensors, shipped, watched)
+                except ValueError as error:
+                    outcome.why_not = str(error)
+            for name, outcome in ours.items():
+                try:
+                    if not outcome.why_not:
+                        every = results(own, feed, name, all_tensors=True)
+                        tally.include(outcome, outputs, tensors, every, every)
+                except RefusalError as error:
+                    outcome.why_not = short_reason(error, name)
+            checks.include(feed | tensors, dialect, against)
     return Audit(
-        dialect, against, findings, [item for item in items if isinstance(item, Uncovered)]
+        real=real.name,
+        runtime=dialect,
+        against=against,
+        settings=theirs,
+        dialects=ours,
+        nodes=checks.findings,
+        uncovered=checks.uncovered(ran_whole=not ours[dialect].why_not),
+        disturbed=bool(disturbed.differing),
+        generated=inputs is None,
     )
 
 
-def _watch(
-    path: Path, inputs: Mapping[str, Any] | None, runtime: str | None
-) -> tuple[str, Iterator[Node | Uncovered]]:
-    if path.suffix.lower() == ".onnx":
-        from samebits.analysis.audit import onnx_model
-
+def _settings(model: Model, runtime: str | None) -> Sequence[str]:
+    """The one that is audited comes first."""
+    if model.path.suffix.lower() == ".onnx":
         if runtime is not None:
-            raise ValueError("runtime is for .tflite models. An ONNX model's opset decides.")
-        return onnx_model.watch(path, inputs)
-    from samebits.analysis.audit import litert_model
-
-    runtime = runtime or _LITERT_DEFAULT
-    if runtime not in litert_model.RESOLVERS:
-        raise ValueError(
-            f"runtime must be one of {', '.join(litert_model.RESOLVERS)}, not {runtime!r}."
-        )
-    return runtime, litert_model.watch(path, inputs, runtime)
+            raise ValueError("runtime is for .tflite models. For ONNX, the processor decides.")
+        return OPTIMISED, UNOPTIMISED
+    if runtime is not None and runtime not in RESOLVERS:
+        raise ValueError(f"runtime must be one of {', '.join(RESOLVERS)}, not {runtime!r}.")
+    return sorted(RESOLVERS, key=lambda name: name != runtime)
 
 
-def _run(node: Node, dialect: str) -> Array:
-    first, *others = (tuple(pair) for pair in zip(node.tensors, node.grids, strict=False))
-    if node.op == "dequantize":
-        return np.asarray(functions.dequantize(first, dialect, node.output.dtype))  # type: ignore[arg-type]
-    if node.op == "quantize":
-        return np.asarray(functions.quantize(node.tensors[0], node.grids[0], dialect).codes)
-    return np.asarray(
-        getattr(functions, node.op)(first, *others, node.grids[-1], dialect, node.clamp).codes
-    )
+def _dialect_here(model: Model, real: Runtime) -> str:
+    formulas = {node.operator.formula for node in model.graph.nodes if node.operator}
+    if "accumulator" in formulas and real.ask("saturates_pairs"):
+        return "onnxruntime-avx2"
+    return "onnxruntime-opset23" if model.graph.version >= 23 else "onnxruntime"
 
 
-def _finding(node: Node, dialect: str, against: str) -> Finding | Uncovered:
-    try:
-        wrong = differs(_run(node, dialect), node.output).ravel()
-    except (TypeError, ValueError) as error:
-        return Uncovered(node.name, node.kind, str(error))
-    in_tail = dialect.startswith("litert-") and wrong.any() and not wrong[:-_LONGEST_TAIL].any()
-    facts = (node.name, node.kind, wrong.size, int(wrong.sum()), bool(in_tail))
-    if node.op in ("add", "requantize") and not find(against).has(node.op):
-        return Finding(*facts, None, f"it has no {node.op}")
-    try:
-        return Finding(*facts, int(differs(_run(node, against), node.output).sum()), None)
-    except (TypeError, ValueError) as error:
-        return Finding(*facts, None, str(error))
+class _Tally:
+    def __init__(self, model: Model) -> None:
+        self.graph, self.earliest = model.graph, dict[int, int]()
 
-
-def _row(node: Finding) -> tuple[object, ...]:
-    verdict = (
-        f"no: {node.not_reproduced:,} differ" + ", in its scalar tail" * node.only_in_scalar_tail
-    )
-    change = node.why_not or f"{node.would_change:,}"
-    return (
-        node.name,
-        node.kind,
-        f"{node.elements:,}",
-        verdict if node.not_reproduced else "yes",
-        change,
-    )
+    def include(self, outcome: Outcome, *results: Mapping[str, Array]) -> None:
+        """The real runtime's outputs and tensors, and then those of another run."""
+        outputs, tensors, other_outputs, other_tensors = results
+        outcome.outputs.include(outputs, other_outputs)
+        index = first_difference(self.graph, tensors, other_tensors)
+        if index is not None and index < self.earliest.setdefault(id(outcome), index + 1):
+            self.earliest[id(outcome)], outcome.first_node = index, str(self.graph.nodes[index])

@@ -1,0 +1,67 @@
+"""Runs a model for the tools: on inputs as files hold them, and in several dialects."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import TypeAlias
+
+import numpy as np
+
+from samebits.analysis.report import listed
+from samebits.analysis.subject import dialect_names
+from samebits.formula.types import Array
+from samebits.models.feeds import Feed
+from samebits.models.graph import RefusalError
+from samebits.models.model import Model, load_model
+
+ModelOrPath: TypeAlias = Model | str | PathLike[str]
+
+
+def as_model(given: ModelOrPath) -> Model:
+    return given if isinstance(given, Model) else load_model(given)
+
+
+def results(model: Model, feed: Feed, dialect: str, all_tensors: bool = False) -> dict[str, Array]:
+    """With no warning, as each report has the model's notes."""
+    shapes = tuple(array.shape for array in feed.values())
+    return model.runner(dialect, shapes, all_tensors)(feed)
+
+
+def stacked(runs: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
+    first, *others = runs
+    if not others:
+        return dict(first)
+    return {
+        name: np.concatenate([np.atleast_1d(run[name]) for run in (first, *others)])
+        for name in first
+    }
+
+
+def able(
+    call: str, model: Model, given: Sequence[str] | None, feed: Feed, skipped: dict[str, str]
+) -> list[str]:
+    """The dialects that can run the model. By default all, with its own runtime's first.
+
+    `skipped` gets why others cannot. One that was asked for must.
+    """
+    names = dialect_names(call, given)
+    if given is None:
+        names.sort(key=lambda name: not name.startswith(model.graph.runtime))
+    errors = {}
+    for name in names:
+        try:
+            model.runner(name, tuple(array.shape for array in feed.values()), True)
+        except RefusalError as error:
+            errors[name], skipped[name] = error, short_reason(error, name)
+    if errors and (given is not None or len(errors) == len(names)):
+        raise next(iter(errors.values()))
+    return [name for name in names if name not in errors]
+
+
+def short_reason(error: RefusalError, dialect: str) -> str:
+    reasons = list(dict.fromkeys(error.reasons.values()))
+    if all(reason.startswith("it has no ") for reason in reasons):
+        return "it has no " + listed(
+            [reason.removeprefix("it has no ") for reason in reasons], "or"
+        )
+    node, reason = next(iter(error.reasons.items()))
+    return f"{node}: {reason}".replace(f"the dialect {dialect!r}", "that dialect")

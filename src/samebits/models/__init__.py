@@ -1,0 +1,1 @@
+"""Whole quantized models: a reader gives a graph, which is lowered to a plan, which is run."""

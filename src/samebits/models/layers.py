@@ -1,0 +1,108 @@
+"""Lowerings of layers. Images are channels last here, and the readers see to that."""
+
+from typing import Any, cast
+
+from samebits.compiler.window import Padding
+from samebits.dialects.registry import find
+from samebits.formula import F32
+from samebits.models import moves, plain
+from samebits.models.arithmetic import NO_LIMITS, Limits, clamp, convert
+from samebits.models.plan import Planner
+from samebits.models.views import Operand, integers
+from samebits.operators.arithmetic import REQUANTIZE
+from samebits.operators.contraction import CONV2D, LINEAR, NO_BIAS, Convolution
+from samebits.operators.moving import Joining, concatenation
+from samebits.operators.operator import Operator
+from samebits.operators.pooling import AVERAGE_POOL2D, MAX_POOL2D, MEAN, Mean, Pooling
+
+
+def _contract(
+    at: Planner,
+    operator: Operator,
+    x: Operand,
+    w: Operand,
+    bias: Operand | None,
+    attributes: tuple[Any, ...],
+    limits: Limits,
+) -> Operand:
+    """With no grid for the result, it is the accumulators."""
+    if bias is not None and find(at.dialect).has("bias"):
+        bias = accumulators_as_reals(at, bias)
+    tensors = (at.dense(x), w, NO_BIAS if bias is None else bias)
+    return at.apply(operator, *tensors, attributes=attributes, numbers=clamp(at, limits))
+
+
+def accumulators_as_reals(at: Planner, sums: Operand) -> Operand:
+    """Their channels are last."""
+    x_scale, w_scale = (cast(Operand, grid.values[0]) for grid in at.grids[:2])
+    scale = at.apply(plain.PRODUCT, x_scale, w_scale, grids=())
+    return at.apply(plain.PRODUCT, convert(at, sums, to=F32), scale, grids=())
+
+
+def check_window(*pairs: tuple[int, ...], padding: Padding) -> None:
+    widths = () if isinstance(padding, str) else (*padding[0], *padding[1])
+    if any(len(pair) != 2 or min(pair) < 1 for pair in pairs) or min(widths, default=0) < 0:
+        raise ValueError(f"no window has sizes and steps of {pairs} and a padding of {padding}.")
+
+
+def convolve(
+    at: Planner,
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    window: Convolution,
+    limits: Limits = NO_LIMITS,
+) -> Operand:
+    check_window(window.stride, window.dilation, padding=window.padding)
+    return _contract(at, CONV2D, x, w, bias, window._replace(layout="NHWC"), limits)
+
+
+def linear(
+    at: Planner, x: Operand, w: Operand, bias: Operand | None = None, *, limits: Limits = NO_LIMITS
+) -> Operand:
+    return _contract(at, LINEAR, x, w, bias, (), limits)
+
+
+def _pool(
+    at: Planner, operator: Operator, x: Operand, window: Pooling, limits: Limits, dialect: str
+) -> Operand:
+    check_window(window.size, window.stride, window.dilation, padding=window.padding)
+    given = {"attributes": window._replace(layout="NHWC"), "numbers": clamp(at, limits)}
+    return at.apply(operator, at.dense(x), dialect=dialect, **given)
+
+
+def max_pool(at: Planner, x: Operand, *, window: Pooling, limits: Limits = NO_LIMITS) -> Operand:
+    """It only picks codes, so one dialect serves for all."""
+    return _pool(at, MAX_POOL2D, x, window, limits, "litert")
+
+
+def average_pool(
+    at: Planner, x: Operand, *, window: Pooling, limits: Limits = NO_LIMITS
+) -> Operand:
+    source, grid = at.grids
+    if source.is_same(grid) or not _requantizes_apart(at):
+        return _pool(at, AVERAGE_POOL2D, x, window, limits, at.dialect)
+    at.grids = [source, source]
+    y = _pool(at, AVERAGE_POOL2D, x, window, limits, at.dialect)
+    return at.apply(REQUANTIZE, y, grids=[source, grid])
+
+
+def _requantizes_apart(at: Planner) -> bool:
+    """LiteRT pools and joins on one grid. Its converter would add a node to change the grid."""
+    return not at.is_own and find(at.dialect).has("requantize")
+
+
+def mean(at: Planner, x: Operand, axes: moves.Integers, *, keepdims: int) -> Operand:
+    return at.apply(MEAN, x, attributes=Mean(tuple(integers(axes)), bool(keepdims)))
+
+
+def concatenate(at: Planner, *xs: Operand, axis: int) -> Operand:
+    *sources, grid = at.grids
+    if not (all(own.is_same(grid) for own in sources) or _requantizes_apart(at)):
+        return at.apply(concatenation(len(xs)), *xs, attributes=Joining(axis))
+    alike = (
+        x if own.is_same(grid) else at.apply(REQUANTIZE, x, grids=[own, grid])
+        for x, own in zip(xs, sources, strict=True)
+    )
+    return moves.concatenate(at, *alike, axis=axis)
