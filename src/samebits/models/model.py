@@ -6,6 +6,7 @@ from functools import lru_cache
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
+from stat import S_ISREG
 
 from samebits.dialects.registry import find
 from samebits.formula.types import Array, Shape
@@ -101,8 +102,7 @@ def load_model(path: str | PathLike[str]) -> Model:
 def read_model(source: str | PathLike[str]) -> Model:
     """The same, with any nodes that are refused."""
     path = Path(source)
-    path.stat()
-    if path.suffix.lower() not in FORMATS or not path.is_file():
+    if path.suffix.lower() not in FORMATS or not S_ISREG(path.stat().st_mode):
         raise ValueError(f"{path}: the model must be a .onnx or .tflite file.")
     try:
         reader = import_module(f"samebits.models{path.suffix.lower()}")
