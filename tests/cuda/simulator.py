@@ -10,6 +10,8 @@ import itertools
 import re
 import threading
 from contextlib import contextmanager
+from functools import partial
+from operator import attrgetter
 from unittest import mock
 
 import numpy as np
@@ -17,8 +19,10 @@ from cuda.bindings import driver as real
 from greenlet import getcurrent, greenlet
 from llvmlite import binding
 
-from samebits.arrays import cache as calls
-from samebits.arrays.device import DeviceCall, travels_by_value, value_bits, value_spec
+from samebits.arrays import repeating
+from samebits.arrays.cache import CALLS
+from samebits.arrays.call_key import READERS
+from samebits.arrays.device import DeviceCall, travels_by_value
 from samebits.arrays.numpy import spec_of
 from samebits.compiler import llvm
 from samebits.compiler.cpu.jit import jit
@@ -30,6 +34,7 @@ OK, Status = real.CUresult.CUDA_SUCCESS, real.CUresult
 _sources, _entries, _names = {}, {}, itertools.count()
 _registers = (ctypes.c_int64 * 4)()  # block, thread, threads in a block, misaligned bits
 BARRIER = object()
+_drivers = []  # generated code may keep the addresses of their functions
 
 
 @ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_uint32, *[ctypes.c_int32] * 3)
@@ -124,11 +129,35 @@ def _shuffled(number, waiting):
 class Driver:
     """The calls that may be made. Any other, such as one that waits or copies, is an error."""
 
-    CUdevice_attribute = real.CUdevice_attribute
+    CUdevice_attribute, CUresult = real.CUdevice_attribute, real.CUresult
 
     def __init__(self, capabilities=((9, 0), (8, 6))):
         self.capabilities, self.initialised = capabilities, False
         self.launches, self._local = [], threading.local()
+        self._functions, self.faults = [], []
+        pointer, unsigned = ctypes.c_void_p, ctypes.c_uint
+        self._entry_points = {
+            b"cuCtxGetCurrent": self._in_c(self._get_current, ctypes.POINTER(ctypes.c_size_t)),
+            b"cuCtxPushCurrent": self._in_c(
+                lambda c: self.cuCtxPushCurrent(real.CUcontext(c)), pointer
+            ),
+            b"cuCtxPopCurrent": self._in_c(lambda _: self.cuCtxPopCurrent(), pointer),
+            b"cuLaunchKernel": self._in_c(self._launch, pointer, *[unsigned] * 7, *[pointer] * 3),
+        }
+
+    def _in_c(self, function, *types):
+        def call(*arguments):
+            try:
+                return function(*arguments)[0].value
+            except BaseException as error:
+                self.faults.append(error)
+                return Status.CUDA_ERROR_UNKNOWN.value
+
+        return ctypes.CFUNCTYPE(ctypes.c_int, *types)(call)
+
+    def cuGetProcAddress(self, name, version, flags):
+        assert (version, flags) == (12000, 0)
+        return OK, ctypes.cast(self._entry_points[name], ctypes.c_void_p).value, None
 
     @property
     def stack(self):
@@ -154,8 +183,9 @@ class Driver:
     def cuDevicePrimaryCtxRetain(self, device):
         return OK, real.CUcontext(100 + int(device))
 
-    def cuCtxGetCurrent(self):
-        return OK, real.CUcontext(100 + self.stack[-1] if self.stack else 0)
+    def _get_current(self, context):
+        context[0] = 100 + self.stack[-1] if self.stack else 0
+        return (OK,)
 
     def cuCtxPushCurrent(self, context):
         assert isinstance(context, real.CUcontext)
@@ -180,9 +210,14 @@ class Driver:
 
     def cuModuleGetFunction(self, module, name):
         found = f".entry {name.decode()}(" in module[1]
-        return (OK, module) if found else (Status.CUDA_ERROR_NOT_FOUND, None)
+        self._functions.append(module)
+        return (
+            (OK, real.CUfunction(len(self._functions)))
+            if found
+            else (Status.CUDA_ERROR_NOT_FOUND, None)
+        )
 
-    def cuLaunchKernel(
+    def _launch(
         self,
         function,
         blocks,
@@ -196,7 +231,7 @@ class Driver:
         parameters,
         extra,
     ):
-        ordinal, text = function
+        ordinal, text = self._functions[function - 1]
         if self.stack[-1:] != [ordinal]:
             return (Status.CUDA_ERROR_INVALID_HANDLE,)
         if not (0 < blocks < 2**31 and 0 < threads <= 1024 and parameters and not extra):
@@ -207,7 +242,7 @@ class Driver:
         copy = ctypes.create_string_buffer(
             ctypes.string_at(ctypes.c_void_p.from_address(parameters).value, size)
         )
-        self.launches.append((ordinal, stream, _sources[text]))
+        self.launches.append((ordinal, stream or 0, _sources[text]))
         entry, shuffles = _entry(_sources[text])
         # Backwards, since a GPU promises no order.
         _registers[2] = threads
@@ -224,6 +259,8 @@ class Driver:
 @contextmanager
 def simulated_driver(**options):
     api = Driver(**options)
+    _drivers.append(api)
+    CALLS.clear()
     driver.device.cache_clear()
     with (
         mock.patch.object(driver, "bindings", lambda: api),
@@ -231,7 +268,9 @@ def simulated_driver(**options):
     ):
         yield api
     driver.device.cache_clear()
+    CALLS.clear()
     assert not api.stack
+    assert not api.faults
 
 
 def aligned_empty(spec):
@@ -239,33 +278,40 @@ def aligned_empty(spec):
     return np.ndarray(spec.shape, spec.type, memory, -memory.ctypes.data % 256, spec.strides)
 
 
-def _split(request, operands):
+class OnGpu(np.ndarray):
+    """An array in the simulated GPU's memory."""
+
+
+READERS[OnGpu] = (attrgetter("ctypes.data"), attrgetter("dtype", "shape", "strides"))
+repeating.start()
+_repeat = repeating.repeat
+
+
+def _arrays(request, operands, out):
     count = len(request.operator.tensors)
-    return operands[:count], operands[count:]
+    arrays = operands if out is None else (*operands, out)
+    return tuple(
+        a if count <= index < len(operands) and travels_by_value(a) else a.view(OnGpu)
+        for index, a in enumerate(arrays)
+    )
 
 
 def prepared(request, operands, out=None):
-    tensors, parameters = _split(request, operands)
-    specs = [
-        *map(spec_of, tensors),
-        *((value_spec if travels_by_value(p) else spec_of)(p) for p in parameters),
-    ]
-    return calls.prepared(DeviceCall, request, tuple(specs), None if out is None else spec_of(out))
+    arrays = _arrays(request, operands, out)
+    return DeviceCall(request, arrays, list(map(spec_of, arrays)), out is not None)
 
 
 def _execute(request, operands, out=None):
-    call, (tensors, parameters) = prepared(request, operands, out), _split(request, operands)
-    results = [
-        aligned_empty(spec) if out is None or index else out
-        for index, spec in enumerate(call.results)
-    ]
-    words = [value_bits(p) if travels_by_value(p) else p.ctypes.data for p in parameters]
-    scratch = np.full(call.program.scratch_bytes + 256, 0xA5, np.uint8)
-    addresses = [*(t.ctypes.data for t in tensors), *words, *(r.ctypes.data for r in results)]
-    call.program.run(
-        driver.device(0), addresses, scratch.ctypes.data + -scratch.ctypes.data % 256, 0
-    )
-    return results
+    def allocator(spec):
+        return partial(aligned_empty, spec)
+
+    def prepare(*_):
+        call = prepared(request, operands, out)
+        return call.prepared(0, int, list(map(allocator, call.results)), allocator)
+
+    with mock.patch.object(repeating, "repeat", _repeat):
+        results = repeating.run(prepare, request, _arrays(request, operands, out), None)
+    return results if out is None else [out, *results]
 
 
 def on_simulated_gpu(function, *args, **kwargs):

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import ctypes
 import sys
-from array import array
 from types import SimpleNamespace
 from unittest import mock
 
@@ -16,10 +15,9 @@ from cuda.bindings import driver as real_driver
 
 import samebits as sb
 from samebits.arrays.jax import primitive
-from samebits.arrays.torch import gpu as torch_gpu
 from samebits.arrays.torch import kernels
 from samebits.arrays.xla import abi, handlers
-from samebits.compiler.cuda import driver
+from samebits.compiler.cuda import driver, launcher
 from samebits.operators.quantizing import QUANTIZE
 from samebits.operators.request import Request
 from samebits.torch import FakeQuantize, LearnableFakeQuantize
@@ -41,7 +39,7 @@ def torch_on_gpu():
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(torch.Tensor, "is_cpu", False))
         stack.enter_context(mock.patch.object(torch.Tensor, "is_cuda", True))
-        stack.enter_context(mock.patch.object(torch_gpu, "gpu_of", lambda *_: (1, lambda: STREAM)))
+        stack.enter_context(mock.patch.object(kernels, "gpu_of", lambda *_: (1, lambda: STREAM)))
         for name in ("item", "__int__", "__bool__", "__float__", "tolist"):
             stack.enter_context(
                 mock.patch.object(torch.Tensor, name, side_effect=AssertionError("would wait"))
@@ -139,10 +137,24 @@ def test_cupy(gpu):
 
 
 def test_jax(gpu):
-    """XLA's CPU back end calls the GPU handler, with real call frames."""
-    jax.ffi.register_ffi_target(
-        handlers.DEVICE_TARGET, jax.ffi.pycapsule(handlers.device_handler), "cpu"
-    )
+    """XLA's CPU back end calls the GPU's handler, in real frames but for a GPU and a stream."""
+    call, places = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p), [(0, STREAM)]
+
+    def answering(query, index):
+        return call(lambda at: setattr(query.from_address(at), "answer", places[0][index]))
+
+    get_device, get_stream = answering(abi.DeviceQuery, 0), answering(abi.StreamQuery, 1)
+
+    @call
+    def handler(address):
+        frame = abi.Frame.from_buffer_copy(abi.Frame.from_address(address))
+        if places:
+            api = abi.Api.from_buffer_copy(frame.api.contents)
+            api.get_device, api.get_stream = get_device, get_stream
+            frame.api = ctypes.pointer(api)
+        return call(handlers.HANDLERS[handlers.DEVICE_TARGET])(ctypes.addressof(frame))
+
+    jax.ffi.register_ffi_target(handlers.DEVICE_TARGET, jax.ffi.pycapsule(handler), "cpu")
 
     def traced(function):
         def bind(request, arrays):
@@ -154,12 +166,18 @@ def test_jax(gpu):
         ):
             return jax.block_until_ready(jax.jit(function)())
 
-    with mock.patch.object(handlers, "where_to_launch", lambda frame: (0, STREAM)):
-        for call in CALLS:
-            assert_same_as_numpy(call, jax.numpy.asarray, np.asarray, jax.Array, traced)
-    assert launched_on(gpu) == {(0, STREAM)}
-    # Unpatched, the handler asks XLA for a device and a stream, and the CPU back end has none.
-    with pytest.raises(Exception, match="no device or stream"):
+    def run_all():
+        for own in CALLS:
+            assert_same_as_numpy(own, jax.numpy.asarray, np.asarray, jax.Array, traced)
+        assert launched_on(gpu) == set(places)
+
+    for places[0] in ((0, STREAM), (1, STREAM)):
+        run_all()
+    with mock.patch.object(launcher.Loaded, "run", side_effect=AssertionError("in Python")):
+        places[0] = (0, STREAM + 1)
+        run_all()
+    places.clear()
+    with pytest.raises(Exception, match=r"(?i)gpu|device"):
         traced(lambda: sb.fake_quantize(jax.numpy.ones(3), sb.Affine(0.1), "pytorch"))
 
 
@@ -220,11 +238,10 @@ def test_the_real_bindings_accept_our_arguments(gpu):
     device = driver.Device(0)
     device._api = real_driver
     for call in (
-        lambda: device.launch(real_driver.CUfunction(1), 1, 32, STREAM, array("Q", [0, 0])),
-        device.is_current,
+        lambda: device._call(real_driver.cuGetProcAddress, b"cuLaunchKernel", 12000, 0),
         lambda: device._call(real_driver.cuModuleLoadData, b"text\0"),
         lambda: device._call(real_driver.cuModuleGetFunction, real_driver.CUmodule(1), b"name"),
-        lambda: device.current().__enter__(),
+        lambda: device._load("text"),
     ):
         with pytest.raises((RuntimeError, driver.CudaError), match=r"(?i)driver|CUDA_ERROR"):
             call()

@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from samebits import arrays
 from samebits.arrays import repeating
+from samebits.arrays.cache import remember
 from samebits.dialects.registry import find
 from samebits.libraries import constant_when_traced, framework_of
 from samebits.operators.operator import Operator
@@ -26,9 +27,10 @@ def call(
     out: Any = None,
 ) -> list[Any]:
     """Every result of the operator. `out` takes the first."""
-    found = None
-    if type(tensors[0]) is ndarray and out is None and not operator.adapter:
-        found = repeating.repeat(operator, dialect, tensors, grids, attributes, numbers)
+    found, kind = None, type(tensors[0])
+    mode = True if kind is ndarray else _eager_mode(kind)
+    if mode is not None and out is None and not operator.adapter:
+        found = repeating.repeat(operator, dialect, tensors, grids, attributes, numbers, mode)
         if type(found) is list:
             return found
     if type(dialect) is not str:
@@ -39,9 +41,16 @@ def call(
         forms += (grid._form,)
         operands += grid._values
     request = Request(operator, dialect, forms, attributes)
+    operands += numbers
     if isinstance(found, tuple):
-        repeating.prepare(found, request, operands + numbers)
-    return execute(request, operands + numbers, out)
+        entry = _adapter(framework_of(kind) or "numpy").repeatable(request, operands, mode)
+        remember(found, entry or (lambda *own: execute(request, own)))
+    return execute(request, operands, out)
+
+
+def _eager_mode(kind: type) -> bool | None:
+    """What else a repeated call depends on; or None if such arrays never take that path."""
+    return _adapter("torch").eager_mode() if framework_of(kind) == "torch" else None
 
 
 def execute(request: Request, operands: tuple[Any, ...], out: Any = None) -> list[Any]:

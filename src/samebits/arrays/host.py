@@ -1,8 +1,11 @@
 """A request, ready to run on arrays in the host's memory, whichever library owns them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from samebits.arrays.buffers import allocator
+from samebits.arrays.repeat_code import Prepared
+from samebits.compiler.cpu.jit import jit
 from samebits.compiler.cpu.program import Program
 from samebits.compiler.problem import Spec
 from samebits.formula.types import F64, I64, Array
@@ -19,13 +22,17 @@ class HostCall:
         self.allocators = [allocator(spec) for spec in self.results[out is not None :]]
         self.program = Program(binding.problem)
 
-    def launch(self, threads: int, *arrays: Array | float) -> None:
-        """On the operands and then the results, each an array, a number or an address."""
-        if failed := self.program.launch(self.program.address, threads, *arrays):
+    def prepared(self, makers: Sequence[Any], threads: Callable[[], int] = int) -> Prepared:
+        run, program = jit().address("run_from_python"), self.program.address
+        return Prepared(run, program, threads, tuple(makers), len(makers), self.fail, self)
+
+    def launch(self, *arrays: Array | float) -> None:
+        """On the operands and then the results."""
+        if failed := self.program.launch(self.program.address, 0, *arrays):
             self.fail(failed)
 
     def run(self, operands: Sequence[Array | float]) -> list[Array]:
         """Gives the results that it allocates."""
         results = [allocate() for allocate in self.allocators]
-        self.launch(0, *operands, *results)
+        self.launch(*operands, *results)
         return results

@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from samebits.arrays import repeating
+from samebits.arrays.buffers import POOLED_FROM_BYTES
 from samebits.arrays.cache import prepared
 from samebits.arrays.host import NUMBER_SPECS, HostCall
 from samebits.arrays.overlap import clashes
+from samebits.arrays.repeating import Entry
 from samebits.compiler.problem import Spec
 from samebits.formula.types import Array
-from samebits.libraries import describe
+from samebits.libraries import describe, framework_of
 from samebits.operators.operator import REALS
 from samebits.operators.request import Request
+
+_unread = bytes(POOLED_FROM_BYTES)  # under the images of small results
 
 
 def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[Array]:
@@ -30,12 +35,35 @@ def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[
         return [out, *results[1:]]
     count = len(request.operator.tensors)
     operands[:count] = (a.copy("K") if _clashes(a, out) else a for a in operands[:count])
-    return [out, *prepare(request, operands, out).run((*operands, out))]
+    others = repeating.run(_into, request, (*operands, out), None)
+    return [
+        out,
+        *(prepare(request, operands, out).run((*operands, out)) if others is None else others),
+    ]
+
+
+def _into(request: Request, arrays: Sequence[Any], mode: None) -> Entry:
+    call = prepare(request, arrays[:-1], arrays[-1])
+    return call.prepared(call.allocators)
 
 
 def prepare(request: Request, operands: Sequence[Any], out: Array | None = None) -> HostCall:
     specs = tuple([spec_of(operand) for operand in operands])
     return prepared(HostCall, request, specs, None if out is None else spec_of(out))
+
+
+def repeatable(request: Request, operands: Sequence[Any], mode: bool) -> Entry | None:
+    for index, operand in enumerate(operands):
+        if framework_of(type(operand)) or host_operand(request, index, operand) is not operand:
+            return None
+    call = prepare(request, operands)
+    makers = [
+        np.ndarray(spec.shape, spec.type, _unread, 0, spec.strides)
+        if spec.nbytes < POOLED_FROM_BYTES
+        else allocate
+        for spec, allocate in zip(call.results, call.allocators, strict=True)
+    ]
+    return call.prepared(makers)
 
 
 def spec_of(operand: Any) -> Spec:

@@ -75,7 +75,7 @@ def _run_now(request: Request, operands: Sequence[Any]) -> list[Any]:
     call = numpy_adapter.prepare(request, arrays)
     # TensorFlow adopts only aligned memory.
     results = [aligned(spec) for spec in call.results]
-    call.launch(0, *arrays, *results)
+    call.launch(*arrays, *results)
     return [_tensor(result) for result in results]
 
 

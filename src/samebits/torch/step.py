@@ -20,6 +20,7 @@ from samebits.torch.observing import FUSED, OBSERVE, Observer
 
 # A switch's position where that is free to ask for, and otherwise the switch, for kernels to read.
 Switch = Tensor | int
+_INTO_STATE = kernels.Into(state=4)
 
 
 class Settings(NamedTuple):
@@ -145,11 +146,7 @@ class Step(NamedTuple):
         """Updates the extremes and the grid in place. Gives the scale for this batch."""
         operands = self._operands(state, constant, observing, updating)
         if not traced:
-            call, words = kernels.prepare(request, (x, *operands))
-            if call and call.replaceable >= 4:
-                scale = torch.empty_like(state.scale)
-                call.launch(*words, *words[1:5], scale.data_ptr())
-                return scale
+            return kernels.run(request, (x, *operands), _INTO_STATE)[-1]
         *updated, scale = execute(request, (x, *operands))
         for old, new in zip(operands[:4], updated, strict=True):
             old.detach().copy_(new)
@@ -183,7 +180,7 @@ def _learn(
         y = execute(request, (x, learned - learned.detach() + scale.detach(), *rest))[0]
     else:
         # The parameter itself must be saved, as in PyTorch, where a later pass may change it.
-        kept, learned.data = learned.data, scale
+        kept, learned.data = learned.data, scale.reshape(learned.shape)
         try:
             y = execute_eagerly(request, (x, learned, *rest))[0]
         finally:

@@ -10,16 +10,14 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
-from samebits.arrays.cache import CALLS, remember
+from samebits.arrays import repeating
 from samebits.arrays.numpy import host_operand
 from samebits.arrays.torch import autograd, kernels, onnx, ops
-from samebits.arrays.torch.kernels import TensorCall, describe_plain
+from samebits.arrays.torch.kernels import PLAIN, Into
 from samebits.arrays.torch.tensors import apart_from, is_jit_tracing, one_device
 from samebits.libraries import constant_when_traced, describe
-from samebits.operators.operator import Passes
 from samebits.operators.request import Request
 
-_PLAIN = (Tensor, torch.nn.Parameter)
 # `Function.apply` only adds checks for torch.func, whose transforms never reach it from here.
 _apply_eager: Any = super(torch.autograd.Function, autograd.Eager).apply
 
@@ -32,22 +30,24 @@ def execute(request: Request, operands: tuple[Any, ...], out: Any = None) -> lis
 
 def execute_eagerly(request: Request, operands: tuple[Any, ...]) -> list[Tensor]:
     """For a caller who knows that nothing is tracing."""
-    key, words = describe_plain(request, operands)
-    if key is None:
-        return _execute_any(request, list(operands), None)
-    key = (key, torch.is_grad_enabled())
-    call, plan = CALLS.get(key) or remember(key, _choose(request, operands))
-    if plan:
-        return [_apply_eager((request, plan, call, words), *operands)]
-    results: list[Tensor] = call.run(operands[0], words)
-    return results
+    results = repeating.run(repeatable, request, operands, torch.is_grad_enabled())
+    return results or _execute_any(request, list(operands), None)
 
 
-def _choose(request: Request, operands: Sequence[Any]) -> tuple[TensorCall, Passes | None]:
-    """The call, and how it is differentiated if autograd records it."""
-    wanted = torch.is_grad_enabled() and any(getattr(o, "requires_grad", False) for o in operands)
-    plan = autograd.passes(request, operands) if wanted else None
-    return TensorCall((plan and plan.masking) or request, operands), plan
+def eager_mode() -> bool | None:
+    """Whether gradients are on; or None under a tracer."""
+    return None if is_tracing() else torch.is_grad_enabled()
+
+
+def repeatable(request: Request, operands: Sequence[Any], records: bool) -> repeating.Entry:
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    if not all(tensor.data_ptr() for tensor in tensors):
+        return lambda *own: _execute_any(request, list(own), None)
+    wanted = records and any(tensor.requires_grad for tensor in tensors)
+    if wanted and (plan := autograd.passes(request, operands)):
+        job = (request, plan)
+        return lambda *own: [_apply_eager(job, *own)]
+    return kernels.prepare(request, operands)
 
 
 def _execute_any(request: Request, operands: list[Any], out: Any) -> list[Any]:
@@ -56,7 +56,7 @@ def _execute_any(request: Request, operands: list[Any], out: Any) -> list[Any]:
     for index, operand in enumerate(operands):
         if isinstance(operand, Tensor):
             needs_gradient = needs_gradient or operand.requires_grad
-            traced = traced or type(operand) not in _PLAIN or operand.is_meta
+            traced = traced or type(operand) not in PLAIN or operand.is_meta
             if (
                 forward_ad._current_level >= 0
                 and forward_ad.unpack_dual(operand).tangent is not None
@@ -79,7 +79,7 @@ def _execute_any(request: Request, operands: list[Any], out: Any) -> list[Any]:
     if needs_gradient and (plan := autograd.passes(request, operands)):
         if traced:
             return ops.call(plan.masking or request, operands)[:1]
-        return [_apply_eager((request, plan, None, ()), *operands)]
+        return [_apply_eager((request, plan), *operands)]
     if not traced:
         return kernels.run(request, operands)
     if not request.operator.gradient:
@@ -151,7 +151,7 @@ def _into(
         raise ValueError(
             f"{call}: out is an inference tensor, so only inference mode may write it."
         )
-    results = kernels.run(request, [apart_from(out, o) for o in operands], out)
+    results = kernels.run(request, [*(apart_from(out, o) for o in operands), out], Into(out=True))
     # Autograd learns from the version that a tensor which it saved has changed.
     torch.autograd.graph.increment_version(out)
-    return results
+    return [out, *results]

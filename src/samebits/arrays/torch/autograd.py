@@ -59,14 +59,9 @@ class Eager(torch.autograd.Function):
     """A third of the cost of a custom operator."""
 
     @staticmethod
-    def forward(
-        ctx: Any, job: tuple[Request, Passes, kernels.TensorCall | None, list[Any]], *operands: Any
-    ) -> Tensor:
-        request, plan, call, words = job
-        if call:
-            results = call.run(operands[0], words)
-        else:
-            results = kernels.run(plan.masking or request, operands)
+    def forward(ctx: Any, job: tuple[Request, Passes], *operands: Any) -> Tensor:
+        request, plan = job
+        results = kernels.run(plan.masking or request, operands)
         ctx.count = len(operands)
         _save(ctx, plan, operands, results)
         return results[0]

@@ -1,105 +1,103 @@
-"""Runs an operation on real PyTorch tensors. Knows nothing of autograd."""
+"""Runs a request on real PyTorch tensors. Knows nothing of autograd."""
 
 from collections.abc import Sequence
-from itertools import takewhile
-from typing import Any
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import Parameter
 
-from samebits.arrays.cache import CALLS, remember
-from samebits.arrays.torch.cpu import CpuLauncher
-from samebits.arrays.torch.gpu import GpuLauncher
-from samebits.arrays.torch.tensors import address_of, is_lazy
+from samebits.arrays import repeating
+from samebits.arrays.cache import prepared
+from samebits.arrays.call_key import READERS
+from samebits.arrays.device import DeviceCall, travels_by_value, uploaded
+from samebits.arrays.host import HostCall
+from samebits.arrays.numpy import host_operand
+from samebits.arrays.torch.memory import allocator, gpu_of
+from samebits.arrays.torch.tensors import from_numpy, is_lazy, one_device, specs_of
+from samebits.compiler.cpu.threads import adopt_openmp
 from samebits.compiler.problem import Spec
 from samebits.operators.request import Request
 
+PLAIN = (Tensor, torch.nn.Parameter)
+_traits = attrgetter("dtype", "shape", "requires_grad", "is_cuda")
+for _kind in PLAIN:
+    READERS[_kind] = (Tensor.data_ptr, _traits, Tensor.stride, Tensor.is_neg, Tensor.get_device)
+repeating.start()
+# A pool of our own would fight PyTorch's spinning workers for the cores.
+adopt_openmp(torch._C.__file__)
 
-class TensorCall:
-    """An request, ready for tensors of a certain device, types, shapes and strides."""
 
-    def __init__(
-        self, request: Request, operands: Sequence[Any], out: Tensor | None = None
-    ) -> None:
-        on_cpu = all(o.is_cpu for o in (*operands, out) if isinstance(o, Tensor))
-        launcher = (CpuLauncher if on_cpu else GpuLauncher)(request, operands, out)
-        specs, results = launcher.specs, launcher.results
-        self.launch = launcher.launch
-        # How many results could go, in order, into the memory of the operands after the tensor.
-        self.replaceable = sum(takewhile(bool, map(_interchangeable, results, specs[1:])))
-        # `empty_like` is quicker, having no arguments to parse.
-        self._like_first = (
-            out is None
-            and results[0] == specs[0]
-            and isinstance(operands[0], Tensor)
-            and not launcher.pools(results[0])
+class Into(NamedTuple):
+    """Where the results go, if not into new tensors."""
+
+    out: bool = False  # the first goes into one more operand
+    state: int = 0  # so many replace the operands that follow the first
+
+
+def run(request: Request, operands: Sequence[Any], into: Into | None = None) -> list[Tensor]:
+    """`operands` are tensors, NumPy arrays and Python numbers. Gives the results but `out`."""
+    results = repeating.run(prepare, request, tuple(operands), into)
+    if results is None:
+        plain = (
+            o.as_subclass(Tensor) if isinstance(o, Tensor) else host_operand(request, index, o)
+            for index, o in enumerate(operands)
         )
-        self._allocators = [
-            *map(launcher.allocator, results[out is not None or self._like_first :])
-        ]
-
-    def run(self, first: Tensor, words: Sequence[Any]) -> list[Tensor]:
-        """`words` has the operands, with tensors as their addresses."""
-        results = [torch.empty_like(first)] if self._like_first else []
-        for allocate in self._allocators:
-            results.append(allocate())
-        if len(results) == 1:
-            self.launch(*words, results[0].data_ptr())
-        else:
-            self.launch(*words, *map(Tensor.data_ptr, results))
-        return results
+        results = repeating.run(prepare, request, tuple(plain), into)
+    if results is None:
+        raise _no_memory(request)
+    return results
 
 
-def _interchangeable(a: Spec, b: Spec) -> bool:
+def prepare(request: Request, operands: Sequence[Any], into: Into | None = None) -> repeating.Entry:
+    has_out, state = into or Into()
+    on_cpu = all(o.is_cpu for o in operands if isinstance(o, Tensor))
+    device = torch.device("cpu") if on_cpu else one_device(request, operands)
+    gpu = None if on_cpu else gpu_of(device, request)
+    usable = partial(_usable, request, None if on_cpu else device)
+    if any(usable(index, operand) is not operand for index, operand in enumerate(operands)):
+        if has_out and is_lazy(operands[-1]):
+            raise _no_memory(request)
+        return lambda *own: run(request, [usable(*item) for item in enumerate(own)], into)
+
+    specs = specs_of(request, operands)
+    if gpu:
+        call = DeviceCall(request, operands, specs, has_out)
+        results = call.results
+    else:
+        host = prepared(HostCall, request, *((specs[:-1], specs[-1]) if has_out else (specs, None)))
+        results = host.results[has_out:]
+    if not all(map(_fits, results[:state], specs[1:])):
+        return partial(_replacing, request, state)
+    new = partial(allocator, device=device, pools=on_cpu)
+    makers = [*range(1, state + 1), *map(new, results[state:])]
+    return call.prepared(*gpu, makers, new) if gpu else host.prepared(makers, torch.get_num_threads)
+
+
+def _usable(request: Request, gpu: torch.device | None, index: int, operand: Any) -> Any:
+    if is_lazy(operand):
+        return operand.clone()
+    if isinstance(operand, Tensor):
+        if operand.numel() and not operand.data_ptr():
+            raise _no_memory(request)
+        return operand
+    operand = host_operand(request, index, operand)
+    if gpu is None or travels_by_value(operand):
+        return operand
+    return uploaded(operand, gpu, partial(from_numpy, device=gpu))
+
+
+def _no_memory(request: Request) -> ValueError:
+    return ValueError(f"{request.call}: a tensor has no memory of its own to use.")
+
+
+def _fits(a: Spec, b: Spec) -> bool:
     return a == b or (a.type == b.type and a.nbytes == b.nbytes == a.type.itemsize)
 
 
-def describe_plain(request: Request, operands: Sequence[Any]) -> tuple[Any, list[Any]]:
-    """A key that settles how a call is run, and the operands with tensors as their addresses.
-
-    The key is None unless every tensor is an ordinary one, on the CPU or a GPU.
-    """
-    key: list[Any] = [request]
-    words = list(operands)
-    for index, operand in enumerate(operands):
-        kind = type(operand)
-        if kind is Tensor or kind is Parameter:
-            if not operand.is_cpu:
-                if not operand.is_cuda:
-                    return None, words
-                key.append(operand.get_device())
-            try:
-                words[index] = address = operand.data_ptr()
-            except RuntimeError:  # it is not dense
-                return None, words
-            if not address or operand.is_neg():
-                return None, words
-            key += (operand.dtype, operand.shape, operand.stride(), operand.requires_grad)
-        elif kind is float or kind is int:
-            key.append(kind)
-        elif kind is np.ndarray and operand.dtype.isnative:
-            key += (operand.dtype, operand.shape, operand.strides)
-        else:
-            return None, words
-    return tuple(key), words
-
-
-def prepare(request: Request, operands: Sequence[Any]) -> tuple[TensorCall | None, list[Any]]:
-    key, words = describe_plain(request, operands)
-    if key is None:
-        return None, words
-    return CALLS.get(key) or remember(key, TensorCall(request, operands)), words
-
-
-def run(request: Request, operands: Sequence[Any], out: Tensor | None = None) -> list[Tensor]:
-    """`operands` are tensors, NumPy arrays and Python numbers."""
-    if out is None:
-        plain, words = prepare(request, operands)
-        if plain:
-            return plain.run(operands[0], words)
-    operands = [o.clone() if is_lazy(o) else o for o in operands]
-    prepared, given = TensorCall(request, operands, out), [] if out is None else [out]
-    words = [address_of(o, request) if isinstance(o, Tensor) else o for o in operands + given]
-    return given + prepared.run(operands[0], words)
+def _replacing(request: Request, state: int, *operands: Any) -> list[Tensor]:
+    results = run(request, operands)
+    for old, new in zip(operands[1 : state + 1], results, strict=False):
+        old.detach().copy_(new)
+    return results

@@ -48,7 +48,7 @@ def fake_quantize(request: Request, x: Tensor, parameters: Sequence[Any]) -> Ten
     if len(form.grouping.axes) > 1:
         raise ValueError("fake_quantize: ONNX has blocks along one axis, not two.")
     with untraced():
-        specs, _ = specs_of(request, (x, *parameters))
+        specs = specs_of(request, (x, *parameters))
     problem, dialect = bind(request, specs).problem, find(request.dialect)
     data, scale, zero_point = problem.arguments[:3]
     fractional = dialect.fractional_channel_zero_points and bool(form.grouping.axes)
@@ -154,7 +154,8 @@ class _ForTorchScript(torch.autograd.Function):
         request = Request(FAKE_QUANTIZE, "onnxruntime", (form,), Training())
         y = torch.empty_like(x)  # the tracer must know where the result came from
         with untraced():
-            return kernels.run(request, (x, scale, zero_point), y)[0]
+            kernels.run(request, (x, scale, zero_point, y), kernels.Into(out=True))
+            return y
 
     @staticmethod
     def symbolic(graph: Any, x: Any, scale: Any, zero_point: Any, form: Form) -> Any:

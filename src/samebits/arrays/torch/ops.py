@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.types import Number
 
 from samebits.arrays.torch import kernels
-from samebits.arrays.torch.tensors import allocator, one_device, specs_of
+from samebits.arrays.torch.memory import allocator
+from samebits.arrays.torch.tensors import one_device, specs_of
 from samebits.libraries import constant_when_traced
 from samebits.operators.binding import bind
 from samebits.operators.request import Request, parsed
@@ -72,10 +73,10 @@ def run(description: str, tensors: list[Tensor], numbers: list[Number]) -> list[
 def _results_like(description: str, tensors: list[Tensor], numbers: list[Number]) -> list[Tensor]:
     plain = [0.0 if isinstance(number, float | torch.SymFloat) else 0 for number in numbers]
     request, operands = joined(description, tensors, plain)
-    problem = bind(request, *specs_of(request, operands)).problem
+    problem = bind(request, specs_of(request, operands)).problem
     # One meta tensor brings a real call here, whose results would be memory that nothing wrote.
     device = one_device(request, tensors)
-    return [allocator(spec, device)() for spec in problem.results]
+    return [allocator(spec, device, pools=False)() for spec in problem.results]
 
 
 def call(request: Request, operands: Sequence[Any]) -> list[Tensor]:

@@ -1,8 +1,7 @@
 """What kernels need to know of PyTorch tensors, wherever those are."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,12 +32,6 @@ def _is_real(tensor: Tensor) -> bool:
 def is_lazy(operand: Any) -> bool:
     """PyTorch keeps some negated and all-zero tensors with no memory that says so."""
     return isinstance(operand, Tensor) and (operand.is_neg() or operand._is_zerotensor())
-
-
-def address_of(tensor: Tensor, request: Request) -> int:
-    if tensor.numel() and (is_lazy(tensor) or not tensor.data_ptr()):
-        raise ValueError(f"{request.call}: a tensor has no memory of its own to use.")
-    return tensor.data_ptr()
 
 
 def is_jit_tracing() -> bool:
@@ -72,11 +65,9 @@ def one_device(request: Request, operands: Sequence[Any]) -> torch.device:
     return device
 
 
-def specs_of(
-    request: Request, operands: Sequence[Any], out: Tensor | None = None
-) -> tuple[tuple[Spec, ...], Spec | None]:
+def specs_of(request: Request, operands: Sequence[Any]) -> tuple[Spec, ...]:
     try:
-        return tuple(map(spec_of, operands)), None if out is None else spec_of(out)
+        return tuple(map(spec_of, operands))
     except KeyError as error:
         raise TypeError(
             f"{request.call}: a tensor is {error.args[0]}, which holds no real numbers."
@@ -89,13 +80,6 @@ def spec_of(operand: Any) -> Spec:
     type = named_type(_TYPES[operand.dtype])
     return Spec(
         type, tuple(operand.shape), tuple(step * type.itemsize for step in operand.stride())
-    )
-
-
-def allocator(spec: Spec, device: Any) -> Callable[[], Tensor]:
-    strides = tuple(step // spec.type.itemsize for step in spec.strides or ())
-    return partial(
-        torch.empty_strided, spec.shape, strides, dtype=torch_type(spec.type), device=device
     )
 
 

@@ -70,7 +70,7 @@ class NewError(ctypes.Structure):
     _fields_ = (*_HEAD, ("message", c_char_p), ("code", c_int))
 
 
-Call = ctypes.CFUNCTYPE(c_void_p, c_void_p)
+_Call = ctypes.CFUNCTYPE(c_void_p, c_void_p)
 
 
 class Api(ctypes.Structure):
@@ -78,11 +78,11 @@ class Api(ctypes.Structure):
         *_HEAD,
         ("version", Version),
         ("internal", c_void_p),
-        ("create_error", Call),
+        ("create_error", _Call),
         ("unused", c_void_p * 3),
-        ("get_stream", Call),
+        ("get_stream", _Call),
         ("also_unused", c_void_p * 12),
-        ("get_device", Call),
+        ("get_device", _Call),
     )
 
 

@@ -75,7 +75,7 @@ def _launch() -> Function:
     """
     code = Function("launch", "ptr", "ptr", "ptr", "i64")
     python, (_, args, count) = Python(code), code.args
-    program = python.call("PyLong_AsLongLong", args.word(0, "ptr")).to("inttoptr", "ptr")
+    program = python.address(args.word(0, "ptr"))
     requested = python.call("PyLong_AsLongLong", args.word(1, "ptr"))
     buffers, numbers = code.stack("ptr", MAX_BUFFERS), code.stack("i64", MAX_NUMBERS)
     with code.range(0, count - 2) as index:

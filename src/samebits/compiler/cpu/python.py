@@ -8,13 +8,17 @@ from samebits.compiler.ir import Function, Index, Reg
 # Each function's result and parameters.
 API = {
     "PyBytes_FromStringAndSize": "ptr(ptr, i64)",
+    "PyDict_GetItem": "ptr(ptr, ptr)",
     "PyErr_Clear": "void()",
+    "PyErr_Occurred": "ptr()",
     "PyEval_RestoreThread": "void(ptr)",
     "PyEval_SaveThread": "ptr()",
     "PyFloat_AsDouble": "double(ptr)",
+    "PyList_GetSlice": "ptr(ptr, i64, i64)",
     "PyList_New": "ptr(i64)",
     "PyList_SetItem": "i32(ptr, i64, ptr)",
     "PyLong_AsLongLong": "i64(ptr)",
+    "PyLong_AsVoidPtr": "ptr(ptr)",
     "PyLong_FromLongLong": "ptr(i64)",
     "PyMem_RawFree": "void(ptr)",
     "PyMem_RawMalloc": "ptr(i64)",
@@ -22,6 +26,7 @@ API = {
     "PyObject_CallOneArg": "ptr(ptr, ptr)",
     "PyObject_GetAttr": "ptr(ptr, ptr)",
     "PyObject_GetItem": "ptr(ptr, ptr)",
+    "PyObject_Vectorcall": "ptr(ptr, ptr, i64, ptr)",
     "PyThread_acquire_lock": "i32(ptr, i32)",
     "PyThread_allocate_lock": "ptr()",
     "PyThread_get_stacksize": "i64()",
@@ -54,6 +59,9 @@ class Python:
 
     def is_exactly(self, value: Reg, kind: type) -> Reg:
         return self.type_of(value).equals(id(kind))
+
+    def address(self, number: Reg) -> Reg:
+        return self.call("PyLong_AsVoidPtr", number)
 
     def attribute(self, value: Reg, name: str) -> Reg:
         return self.call("PyObject_GetAttr", value, self.constant(sys.intern(name)))

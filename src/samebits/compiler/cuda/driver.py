@@ -1,14 +1,14 @@
-"""The CUDA driver calls that load and launch kernels. None of them waits for the GPU."""
+"""The CUDA driver calls that load kernels. None of them waits for the GPU."""
 
-from array import array
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from samebits.compiler import llvm
 from samebits.compiler.cuda.map_kernel import NAME
 from samebits.compiler.cuda.ptx import ARCHITECTURES, Kernel, ptx
+
+ENTRY_POINTS = ("cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuLaunchKernel")
+_ABI_VERSION = 12000  # that generated code calls them with
 
 
 class CudaError(ValueError):
@@ -24,6 +24,11 @@ def bindings() -> Any:
             "Install samebits with its 'cuda' extra."
         ) from None
     return driver
+
+
+def check(status: int) -> None:
+    if status:
+        raise CudaError(f"A launch failed with {bindings().CUresult(status).name}.")
 
 
 class Device:
@@ -49,47 +54,26 @@ class Device:
             raise CudaError(f"GPU {ordinal} has compute capability {major}.{minor}, below 7.0.")
         self.architecture = f"sm_{usable[-1]}"
         self._context = self._call(api.cuDevicePrimaryCtxRetain, handle)
-        self._functions: dict[Kernel, Any] = {}
+        self.context = int(self._context)
+        self.entry_points = [
+            int(self._call(api.cuGetProcAddress, name.encode(), _ABI_VERSION, 0))
+            for name in ENTRY_POINTS
+        ]
+        self._functions: dict[Kernel, int] = {}
 
-    def is_current(self) -> bool:
-        """The calling thread may have another GPU's context, or none yet."""
-        status, context = self._api.cuCtxGetCurrent()
-        if status:
-            raise CudaError(f"cuCtxGetCurrent failed with {status.name}.")
-        return int(context) == int(self._context)
-
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        self._call(self._api.cuCtxPushCurrent, self._context)
-        try:
-            yield
-        finally:
-            self._call(self._api.cuCtxPopCurrent)
-
-    def function(self, spec: Kernel) -> Any:
+    def function(self, spec: Kernel) -> int:
         with llvm.LOCK:
             if spec not in self._functions:
-                image = ptx(spec, self.architecture).encode() + b"\0"
-                module = self._call(self._api.cuModuleLoadData, image)
-                self._functions[spec] = self._call(
-                    self._api.cuModuleGetFunction, module, NAME.encode()
-                )
+                self._functions[spec] = self._load(ptx(spec, self.architecture))
             return self._functions[spec]
 
-    def launch(
-        self, function: Any, blocks: int, threads: int, stream: int, words: "array[int]"
-    ) -> None:
-        """`words` is the one parameter, and then room for the list of parameters' addresses.
-
-        The driver copies both before it returns.
-        """
-        words[-1], count = words.buffer_info()
-        addresses = words[-1] + 8 * (count - 1)
-        (status,) = self._api.cuLaunchKernel(
-            function, blocks, 1, 1, threads, 1, 1, 0, stream, addresses, 0
-        )
-        if status:
-            raise CudaError(f"cuLaunchKernel failed with {status.name}.")
+    def _load(self, text: str) -> int:
+        self._call(self._api.cuCtxPushCurrent, self._context)
+        try:
+            module = self._call(self._api.cuModuleLoadData, text.encode() + b"\0")
+            return int(self._call(self._api.cuModuleGetFunction, module, NAME.encode()))
+        finally:
+            self._call(self._api.cuCtxPopCurrent)
 
     def _call(self, function: Any, *arguments: Any) -> Any:
         status, *results = function(*arguments)
