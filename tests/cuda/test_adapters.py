@@ -90,6 +90,23 @@ def test_modules_train_as_on_the_cpu_without_waiting(kind, axis, gpu):
     assert launched_on(gpu) == {(1, STREAM)}
 
 
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_a_frozen_observer_reads_nothing(axis, gpu):
+    """Any read of this tensor is misaligned, which the simulator reports."""
+    x = torch.frombuffer(bytearray(4 * 4000 + 1), dtype=torch.float32, offset=1).view(40, 100)
+    module = FakeQuantize(sb.Dynamic("int8", axis))
+    module(x.clone())
+    module.disable_observer()
+    step, state = module._steps[1], module._state()
+    with torch_on_gpu():
+        step._update(step.observe, x, state, 0.01, state.observing, state.observing, traced=False)
+        with pytest.raises(driver.CudaError, match="MISALIGNED_ADDRESS"):
+            step._update(
+                step.observe, x, state, 0.01, state.quantizing, state.quantizing, traced=False
+            )
+    gpu.launches.clear()
+
+
 def test_arrays_on_different_devices_are_refused():
     x, elsewhere = torch.ones(3), torch.ones(3, device="meta")
     grid = sb.Affine(0.1)

@@ -29,7 +29,7 @@ def test_every_dialect_and_operator(dialect, axis):
 
 
 @pytest.mark.parametrize(
-    ("real", "dtype"), zip(calls.FLOAT_TYPES, ["int16", "int32", "uint8", "uint4"], strict=True)
+    ("real", "dtype"), [*zip(calls.FLOAT_TYPES, ["int16", "int32", "uint8", "uint4"], strict=True)]
 )
 @pytest.mark.parametrize(("axis", "block_size"), [(None, None), (1, None), (1, 32), (0, 8)])
 def test_every_type(real, dtype, axis, block_size):

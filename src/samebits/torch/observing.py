@@ -11,6 +11,7 @@ from samebits.dialects.pytorch import PYTORCH
 from samebits.formula import (
     F32,
     Value,
+    branch,
     cast,
     equal,
     f32,
@@ -55,8 +56,9 @@ def _observe(trace: Trace, x: Value) -> list[Value]:
 
     old_low, old_high = f32(old_low), f32(old_high)
     # Extremes skip NaN, so it is counted as +inf.
-    low, high = parameters.extremes(minimum(f32(x), math.inf))
-    looked, finite = ~equal(observing, 0) & (low <= high), is_finite(high - low)
+    seen = branch(equal(observing, 0), math.nan, minimum(f32(x), math.inf))
+    low, high = parameters.extremes(seen)
+    looked, finite = low <= high, is_finite(high - low)
     taken, spoiled = looked & finite, looked & ~finite
     if kind == MIN_MAX:
         low, high = minimum(low, old_low), maximum(high, old_high)

@@ -145,8 +145,10 @@ class Step(NamedTuple):
     ) -> Tensor:
         """Updates the extremes and the grid in place. Gives the scale for this batch."""
         operands = self._operands(state, constant, observing, updating)
-        if not traced:
-            return kernels.run(request, (x, *operands), _INTO_STATE)[-1]
+        if not (traced or x.is_meta) and (
+            found := kernels.run_plain(request, (x, *operands), _INTO_STATE)
+        ):
+            return found[-1]
         *updated, scale = execute(request, (x, *operands))
         for old, new in zip(operands[:4], updated, strict=True):
             old.detach().copy_(new)

@@ -1,6 +1,6 @@
 """Runs a request on real PyTorch tensors. Knows nothing of autograd."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -38,13 +38,13 @@ class Into(NamedTuple):
 
 def run(request: Request, operands: Sequence[Any], into: Into | None = None) -> list[Tensor]:
     """`operands` are tensors, NumPy arrays and Python numbers. Gives the results but `out`."""
-    results = repeating.run(prepare, request, tuple(operands), into)
+    results = run_plain(request, tuple(operands), into)
     if results is None:
         plain = (
             o.as_subclass(Tensor) if isinstance(o, Tensor) else host_operand(request, index, o)
             for index, o in enumerate(operands)
         )
-        results = repeating.run(prepare, request, tuple(plain), into)
+        results = run_plain(request, tuple(plain), into)
     if results is None:
         raise _no_memory(request)
     return results
@@ -73,6 +73,10 @@ def prepare(request: Request, operands: Sequence[Any], into: Into | None = None)
     new = partial(allocator, device=device, pools=on_cpu)
     makers = [*range(1, state + 1), *map(new, results[state:])]
     return call.prepared(*gpu, makers, new) if gpu else host.prepared(makers, torch.get_num_threads)
+
+
+# Gives None for a subclass, or any other operand that is not plain.
+run_plain: Callable[..., list[Tensor] | None] = partial(repeating.run, prepare)
 
 
 def _usable(request: Request, gpu: torch.device | None, index: int, operand: Any) -> Any:

@@ -5,6 +5,7 @@ its reductions. By column, one thread takes a vector of columns down a tile's ro
 Either way a thread keeps its groups, so their parameters are prepared once, in registers.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -46,6 +47,15 @@ def _early(graph: Graph, level: Level) -> list[Value]:
     """What is known before the loop. Where a shortcut fails, the rest is worked out on the spot."""
     sources = (*graph.inputs, *graph.reductions)
     return [value for value in (*sources, *usual_steps(graph.outputs)) if value.level == level]
+
+
+def _idle(reductions: Sequence[Value]) -> Value | None:
+    """A switch that makes every term of these extremes NaN, so that nothing need be read."""
+    (terms, *others), sums = {r.args[0] for r in reductions}, Graph(tuple(reductions)).has_totals
+    if others or sums or terms.op is not Op.BRANCH or terms.args[0].level != Level.UNIFORM:
+        return None
+    switch, chosen, _ = terms.args
+    return switch if chosen.op is Op.CONSTANT and math.isnan(chosen.number) else None
 
 
 class _Writer:
@@ -124,7 +134,8 @@ class _Writer:
         wide = Lowering(self.code, self.lanes, {}, lambda value: None)
         running = {reduction: Variable(wide.identity(reduction)) for reduction in reductions}
 
-        for batch in self.batches():
+        idle = None if slots else _idle(reductions)
+        for batch in self.batches(self.uniforms[idle] if idle is not None else None):
             loaded = [
                 {value: self.array(self.values.index(value)).load(*span[:2]) for value in sources}
                 for span in batch
@@ -147,13 +158,14 @@ class _Writer:
             result = own if self.spec.by_column else self.team.combined(reduction, own, wide)
             self.groups.known[reduction] = result
 
-    def batches(self) -> Iterator[list[tuple[Reg, Reg | None, Reg]]]:
+    def batches(self, idle: Reg | None) -> Iterator[list[tuple[Reg, Reg | None, Reg]]]:
         """Yields inside a loop over several whole vectors at once, then in one over the rest.
 
         Each is its start, its count and whether it exists. One that does not repeats the first.
         """
         code, always = self.code, self.code.literal("true", "i1")
         first, stride, end, width = self.vectors()
+        end = idle.choose(first, end) if idle else end
         start = Variable(first)
         if not any(self.spec.walk_axes):
             last_whole = (width >= self.lanes).choose(end - self.lanes, -1)
