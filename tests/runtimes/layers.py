@@ -23,17 +23,22 @@ OPERATORS = {
 }
 
 
-def runner(name, xs, result, dialect, threads=1, **options):
+def runner(name, xs, result, dialect, **options):
     """A function of the inputs' codes. `result` gives the grid, the type and the shape."""
     if dialect.startswith("onnxruntime"):
         return _in_onnxruntime(OPERATORS[name][1], xs, result.params, **options)
+    name, tensors, own = litert_node(name, xs, result, **options)
+    return litert.operator(dialect, name, *tensors, options=own)
+
+
+def litert_node(name, xs, result, **options):
     tensors = [litert.Tensor(q, grid.scale, grid.zero_point) for q, grid in (*xs, result)]
-    name, constants, own = _litert_node(OPERATORS[name][0], tensors[0], **options)
+    name, constants, own = _litert_options(OPERATORS[name][0], tensors[0], **options)
     tensors[-1:-1] = constants
-    return litert.operator(dialect, name, *tensors, options=own, threads=threads)
+    return name, tensors, own
 
 
-def _litert_node(name, x, low=0, high=math.inf, value=None, activation="NONE", **given):
+def _litert_options(name, x, low=0, high=math.inf, value=None, activation="NONE", **given):
     def integers(items):
         return litert.Tensor(np.array(items, np.int32, ndmin=1), constant=True)
 
