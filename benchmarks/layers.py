@@ -76,9 +76,8 @@ def times(name, shape, options, dialect, dtype):
 
 
 def main(pattern=""):
-    print(
-        "| layer | shape | dialect | codes | µs | runtime, µs | x runtime |\n|---|---|---|---|--:|--:|--:|"
-    )
+    print("| layer | shape | dialect | codes | µs | runtime, µs | x runtime |")
+    print("|---|---|---|---|--:|--:|--:|")
     ratios = []
     for name, shape, options in CELLS:
         for dialect, dtype in PATHS:

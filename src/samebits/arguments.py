@@ -16,7 +16,7 @@ from samebits.libraries import F, framework_of, torch_is_compiling
 from samebits.operators.request import Form
 
 _USUAL_FLOATS = (F32, F64)
-_CONSTANTS = {bool, float, int, str, type(None)}
+_CONSTANTS = {bool, float, int, str, tuple, type(None)}
 
 
 def operand_argument(value: Any, name: str, *, real: bool) -> Any:
@@ -73,14 +73,17 @@ def layout_argument(value: Any, name: str) -> str:
 
 
 def remembered(function: F) -> F:
-    """Caches a function of numbers and names. Arrays, which may change, go straight through."""
+    """Caches a function of numbers, names and tuples. Arrays may change, so they go through."""
     cached = lru_cache(maxsize=1024, typed=True)(function)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        if torch_is_compiling() or not _CONSTANTS.issuperset(map(type, arguments)):
-            return function(*arguments)
-        return cached(*arguments)
+        if not torch_is_compiling() and _CONSTANTS.issuperset(map(type, arguments)):
+            try:
+                return cached(*arguments)
+            except TypeError:
+                pass  # A tuple may hold a list.
+        return function(*arguments)
 
     return cast(F, call)
 

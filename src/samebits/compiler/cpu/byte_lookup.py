@@ -30,18 +30,13 @@ def _every(byte: int, like: Reg) -> Reg:
     return like.code.literal(f"splat (i8 {byte})", like.type)
 
 
-def _has_bit(index: Reg, bit: int, lanes: int) -> Reg:
-    masked = index & _every(1 << bit, index)
-    return masked.apply("icmp ne", _every(0, index), f"<{lanes} x i1>")
-
-
 def _by_permutes(table: Reg, index: Reg) -> Reg:
     a, b, c, d = (table.at(start).load(index.type) for start in range(0, 256, 64))
     low, high = (
         index.code.call(index.type, "llvm.x86.avx512.vpermi2var.qi.512", first, index, second)
         for first, second in ((a, b), (c, d))
     )
-    return _has_bit(index, 7, 64).choose(high, low)
+    return index.apply("icmp slt", _every(0, index), "<64 x i1>").choose(high, low)
 
 
 def _by_shuffles(table: Reg, index: Reg) -> Reg:
@@ -51,17 +46,18 @@ def _by_shuffles(table: Reg, index: Reg) -> Reg:
         entries = shuffle(table.at(start).load("<16 x i8>"), U8, [*range(16)] * 2)
         return index.code.call(index.type, "llvm.x86.avx2.pshuf.b", entries, by)
 
-    flipped = index.apply("xor", _every(-128, index))
-    found = [shuffled(at, index) | shuffled(at + 128, flipped) for at in range(0, 128, 16)]
-    for bit in (4, 5, 6):
+    def within(start: int, bit: int) -> Reg:
+        """Among the entries from `start` that the bits up to this one choose, and those 128 on."""
+        if bit < 4:
+            return shuffled(start, index) | shuffled(start + 128, flipped)
+        low, high = (within(at, bit - 1) for at in (start, start + (1 << bit)))
         # Blends go by the top bit, so what a shift of 16-bit lanes carries in does no harm.
-        raised = index.to("bitcast", "<16 x i16>") << index.code.literal(f"splat (i16 {7 - bit})")
-        blend = "llvm.x86.avx2.pblendvb"
-        found = [
-            index.code.call(index.type, blend, low, high, raised.to("bitcast", index.type))
-            for low, high in zip(found[::2], found[1::2], strict=True)
-        ]
-    return found[0]
+        raised = index.to("bitcast", "<16 x i16>") << code.literal(f"splat (i16 {7 - bit})")
+        by = raised.to("bitcast", index.type)
+        return code.call(index.type, "llvm.x86.avx2.pblendvb", low, high, by)
+
+    code, flipped = index.code, index.apply("xor", _every(-128, index))
+    return within(0, 6)
 
 
 def _by_table_lookups(table: Reg, index: Reg) -> Reg:

@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from samebits.compiler.cpu.byte_lookup import look_up
 from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.cpu.records import STAGE_HEAD
+from samebits.compiler.cpu.x86 import HostLowering
 from samebits.compiler.ir import Function, Reg
 from samebits.compiler.layers.tables import INDEX
 from samebits.compiler.lowering import Lowering, llvm_type, splat
-from samebits.formula.graph import Graph
+from samebits.compiler.rewrites import cheaper
+from samebits.formula.graph import Graph, substitute
 from samebits.formula.op import Op
 from samebits.formula.sums import PLACES
-from samebits.formula.value import Level, Value
+from samebits.formula.value import Level, Value, argument
 
 
 def buffer_names(graph: Graph) -> list[str]:
@@ -25,11 +27,25 @@ def most_lanes(graph: Graph) -> int:
     return 128 // max((step.type.itemsize for step in graph.steps if step.level), default=1)
 
 
-def counting(start: Reg, offsets: Sequence[int]) -> Reg:
-    """An index plus each lane's offset, in int32."""
-    starts = splat(start.to("trunc", "i32"), len(offsets))
-    numbers = ", ".join(f"i32 {offset}" for offset in offsets)
+def power_within(count: int) -> int:
+    return 1 << max(count, 1).bit_length() - 1
+
+
+def counting(start: Reg, offsets: Sequence[int], type: str = "i32") -> Reg:
+    """An index plus each lane's offset."""
+    starts = splat(start.to("trunc", type), len(offsets))
+    numbers = ", ".join(f"{type} {offset}" for offset in offsets)
     return starts + start.code.literal(f"<{numbers}>" if len(offsets) > 1 else offsets[0])
+
+
+def _cheaper(graph: Graph, isa: Isa) -> Graph:
+    """The rewrites work on elements, so a result for each window poses as one."""
+    by_window = [output.level for output in graph.outputs] == [Level.GROUP]
+    sources = (*graph.reductions, *PLACES) if by_window else ()
+    posing = {own: argument(f"as {i}", own.type, Level.ELEMENT) for i, own in enumerate(sources)}
+    posed = Graph(substitute(graph.outputs, posing))
+    outputs = cheaper(posed, has_fma=isa.has_fma, packs=isa.has("avx2")).outputs
+    return Graph(substitute(outputs, {new: own for own, new in posing.items()}), graph.checks)
 
 
 class LayerKernel:
@@ -37,14 +53,15 @@ class LayerKernel:
 
     def __init__(self, name: str, graph: Graph, isa: Isa) -> None:
         self.code, self.isa = Function(name, "i64", "ptr", "ptr", "i64", "i64"), isa
+        self.graph = _cheaper(graph, isa)
         record, buffers, self.first, self.end = self.code.args
         names, words = ["", *buffer_names(graph)], record.at(len(STAGE_HEAD), "i64")
         self.addresses = {own: buffers.word(words.word(i), "ptr") for i, own in enumerate(names)}
         self.target, self.sizes = self.addresses[""], words.at(len(names), "i64")
         self.uniforms: dict[Value, Reg] = {}
-        parameters = (value for value in graph.inputs if value.level == Level.UNIFORM)
+        parameters = (value for value in self.graph.inputs if value.level == Level.UNIFORM)
         once = self.lowering(1, {p: self.address(p).load(llvm_type(p.type)) for p in parameters})
-        self.uniforms = {step: once[step] for step in graph.steps if step.level == Level.UNIFORM}
+        self.uniforms = {own: once[own] for own in self.graph.steps if own.level == Level.UNIFORM}
 
     def address(self, value: Value) -> Reg:
         return self.addresses[str(value.label)]
@@ -58,7 +75,7 @@ class LayerKernel:
             return look_up(self.address(value), own[value.args[0]], value.type, lanes, self.isa)
 
         scalars = {**self.uniforms, **(scalars or {})}
-        own = Lowering(self.code, lanes, scalars, fetch, self.isa.converts_float16)
+        own = HostLowering(self.code, lanes, scalars, fetch, self.isa)
         own.known |= known
         return own
 

@@ -17,13 +17,13 @@ WORTH_A_THREAD = 1 << 17  # bytes of vectors, summed over every step
 @work.register(Windowed)
 def layer_work(problem: Problem, isa: Isa) -> Work:
     plan = Schedule(problem)
-    steps = list(map(_step, plan.stages))
+    steps = [_step(stage, isa) for stage in plan.stages]
     *offsets, size = accumulate((-(-size // 64) * 64 for size in plan.scratch), initial=0)
     return Work(steps, offsets, size, any(step.tiles >= 2 * step.least_tiles for step in steps))
 
 
-def _step(stage: Move | Pass) -> Step:
-    tiled = move_kernel.tiled(stage) if isinstance(stage, Move) else window_kernel.tiled(stage)
+def _step(stage: Move | Pass, isa: Isa) -> Step:
+    tiled = move_kernel.tiled(stage, isa) if isinstance(stage, Move) else window_kernel.tiled(stage)
     kernel, tiles, elements, sizes = tiled
     cost = sum(step.type.itemsize for step in stage.graph.steps if step.level)
     buffers = [stage.target.buffer, *map(stage.buffers.__getitem__, buffer_names(stage.graph))]

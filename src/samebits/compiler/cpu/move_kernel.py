@@ -4,12 +4,13 @@ from math import prod
 from typing import NamedTuple
 
 from samebits.compiler.cpu.isa import Isa
-from samebits.compiler.cpu.layer_kernel import LayerKernel, counting, most_lanes
+from samebits.compiler.cpu.layer_kernel import LayerKernel, counting, most_lanes, power_within
 from samebits.compiler.ir import Reg, Variable
 from samebits.compiler.layers.schedule import Move
 from samebits.compiler.layers.tables import INDEX
 from samebits.compiler.lowering import llvm_type
 from samebits.formula.graph import Graph
+from samebits.formula.op import Op
 
 TILE = 8192  # elements
 # Followed by a length and two strides for the rows, and for each further axis.
@@ -24,7 +25,7 @@ class MoveKernel(NamedTuple):
         return str(_Writer(name, self, isa).code)
 
 
-def tiled(move: Move) -> tuple[MoveKernel, int, int, list[int]]:
+def tiled(move: Move, isa: Isa) -> tuple[MoveKernel, int, int, list[int]]:
     """The kernel, its tiles, the elements in one of them, and the sizes for its record."""
     graph, axes, length = move.graph, list(move.axes), 1
     sizes = [value.type.itemsize for value in (*graph.inputs, *graph.outputs) if value.level]
@@ -33,7 +34,10 @@ def tiled(move: Move) -> tuple[MoveKernel, int, int, list[int]]:
     rows, *further = axes or [(1, 0, 0)]
     strips, tile_rows = max(length // TILE, 1), min(max(TILE // length, 1), rows[0])
     bands = -(-rows[0] // tile_rows)
-    kernel = MoveKernel(graph, min(most_lanes(graph), 1 << length.bit_length() - 1, 64))
+    # Two vectors at a time would keep a table in registers, and AVX2 has too few.
+    looks_up = any(step.op is Op.LOOKUP for step in graph.steps)
+    most = 32 if looks_up and not isa.has("avx512vbmi") else 64
+    kernel = MoveKernel(graph, min(most_lanes(graph), power_within(length), most))
     words = [move.target.offset, length, strips, tile_rows, bands, len(further)]
     words += (word for axis in (rows, *further) for word in axis)
     tiles = strips * bands * prod(axis[0] for axis in further)
@@ -43,7 +47,7 @@ def tiled(move: Move) -> tuple[MoveKernel, int, int, list[int]]:
 class _Writer(LayerKernel):
     def __init__(self, name: str, spec: MoveKernel, isa: Isa) -> None:
         super().__init__(name, spec.graph, isa)
-        code, (self.graph, self.lanes) = self.code, spec
+        code, self.lanes = self.code, spec.lanes
         for index, check in enumerate(self.graph.checks):
             with code.when(~self.uniforms[check]):
                 code.finish(code.literal(1 << index))

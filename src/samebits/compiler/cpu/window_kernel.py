@@ -9,23 +9,20 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from samebits.compiler.cpu.isa import Isa
-from samebits.compiler.cpu.layer_kernel import LayerKernel, counting, most_lanes
+from samebits.compiler.cpu.layer_kernel import LayerKernel, counting, most_lanes, power_within
 from samebits.compiler.ir import Reg, Variable
 from samebits.compiler.layers.schedule import Pass
 from samebits.compiler.lowering import Lowering, llvm_type, shuffle, splat
 from samebits.compiler.window import Axis
 from samebits.formula import FLOATS
-from samebits.formula.graph import Graph, hoisted
+from samebits.formula.graph import Graph, hoisted, steps_to
 from samebits.formula.sums import PLACES
 from samebits.formula.types import BOOL
 from samebits.formula.value import Level, Value
 
 FEW_CHANNELS = 8
+LONGEST_KEPT = 8192  # row, of terms on the stack
 UNROLLED = 4  # places along one axis of a window
-
-
-def _power_within(count: int) -> int:
-    return 1 << max(count, 1).bit_length() - 1
 
 
 def _power_around(count: int) -> int:
@@ -48,9 +45,9 @@ class WindowKernel(NamedTuple):
         """The windows and the channels that one holds."""
         lanes = most_lanes(self.graph)
         if self.channels >= FEW_CHANNELS:
-            return 1, min(lanes, _power_within(self.channels))
+            return 1, min(lanes, power_within(self.channels))
         fitting = min(lanes, 32, 128 // self.columns.stride) // self.channels
-        return _power_within(min(fitting, self.columns.outputs)), self.channels
+        return power_within(min(fitting, self.columns.outputs)), self.channels
 
     @property
     def vectors(self) -> tuple[int, int]:
@@ -75,7 +72,7 @@ def tiled(stage: Pass) -> tuple[WindowKernel, int, int, list[int]]:
 class _Windows(LayerKernel):
     def __init__(self, name: str, spec: WindowKernel, isa: Isa) -> None:
         super().__init__(name, spec.graph, isa)
-        self.spec, (self.result,) = spec, spec.graph.outputs
+        self.spec, (self.result,) = spec, self.graph.outputs
         (self.x,) = (value for value in spec.graph.inputs if value.level == Level.ELEMENT)
         self.write()
         self.code.finish(self.code.literal(0))
@@ -92,11 +89,12 @@ class _Windows(LayerKernel):
 
 class _Along(_Windows):
     def write(self) -> None:
-        most = min(most_lanes(self.spec.graph), _power_within(self.spec.columns.length))
+        most = min(most_lanes(self.spec.graph), power_within(self.spec.columns.length))
+        self.kept: dict[Value, Reg] = {}
         self.vectors = {lanes: self.splats(lanes) for lanes in (1, most)}
         with self.code.range(self.first, self.end) as self.row:
             self.once = self.lowering(1, dict.fromkeys(PLACES, self.code.literal(0, "i32")))
-            for reduction in self.spec.graph.reductions:
+            for reduction in self.graph.reductions:
                 # Floats must be added in turn.
                 self.reduce(reduction, 1 if reduction.type in FLOATS else most)
             if self.result.level == Level.GROUP:
@@ -116,13 +114,30 @@ class _Along(_Windows):
 
     def along(self, wanted: Value, lanes: int) -> Iterator[tuple[Reg, Reg, Reg]]:
         """Each vector's place, how many of its lanes the one before has had, and its values."""
-        length = self.spec.columns.length
+        length, needed = self.spec.columns.length, Graph((wanted,)).steps
         steady = {own: splat(self.once[own], lanes) for own in hoisted([wanted])}
         with self.code.range(0, length, lanes) as start:
             at = start.at_most(length - lanes) if length % lanes else start
-            x = self.source(self.row * length + at).load(llvm_type(self.x.type, lanes))
-            lowering = self.lowering(lanes, self.vectors[lanes] | steady | {self.x: x})
+            rows = {self.x: self.source(self.row * length)} | self.kept
+            known = {
+                own: row.at(at, llvm_type(own.type)).load(llvm_type(own.type, lanes))
+                for own, row in rows.items()
+            }
+            lowering = self.lowering(lanes, self.vectors[lanes] | steady | known)
             yield self.row * length + at, start - at, lowering[wanted]
+            for own in self.worth_keeping() & set(needed) - set(rows):
+                self.kept[own] = self.code.stack(llvm_type(own.type), length)
+                self.kept[own].at(at, llvm_type(own.type)).store(lowering[own])
+
+    def worth_keeping(self) -> set[Value]:
+        """What both the last reduction and the result need of each element."""
+        if self.spec.columns.length > LONGEST_KEPT:
+            return set()
+        earlier = Graph(self.graph.reductions[-1].args).steps
+        later = steps_to(
+            [self.result], stop=lambda own: own in earlier or own.level < Level.ELEMENT
+        )
+        return {own for own in later if own in earlier and own.level == Level.ELEMENT}
 
 
 class _Across(_Windows):
@@ -146,7 +161,7 @@ class _Across(_Windows):
         starts = (self.row, self.column, self.channel)
         places = map(counting, starts, ([0] * lanes, *zip(*self.own, strict=True)))
         once = self.lowering(lanes, vectors | dict(zip(PLACES, places, strict=True)))
-        for reduction in spec.graph.reductions:
+        for reduction in self.graph.reductions:
             so_far = Variable(nothing := once.identity(reduction))
             for _, inside, terms in self.taps(reduction.args[0], once):
                 terms = inside.choose(terms, nothing) if inside else terms
@@ -169,13 +184,25 @@ class _Across(_Windows):
             for column in self.places(columns, self.column, skips=windows == 1):
                 inside, at = None, start + column * channels
                 if windows > 1 and (columns.before or columns.after):
-                    own = counting(column, [window * columns.stride for window, _ in self.own])
-                    inside = _within(own, columns.length, self.lanes)
+                    inside = self.inside(column)
                 yield (
                     at,
                     inside,
                     self.lowering(self.lanes, once.known | {self.x: self.load(at)})[wanted],
                 )
+
+    def inside(self, column: Reg) -> Reg:
+        """The lanes that are not in the padding. Their offsets are small, so bytes can tell."""
+        columns, lanes = self.spec.columns, self.lanes
+        offsets = counting(
+            self.code.literal(0), [own * columns.stride for own, _ in self.own], "i8"
+        )
+        before, last = (
+            splat((column * -1 + end).at_least(-1).at_most(127).to("trunc", "i8"), lanes)
+            for end in (-1, columns.length - 1)
+        )
+        mask = llvm_type(BOOL, lanes)
+        return offsets.apply("icmp sgt", before, mask) & offsets.apply("icmp sle", last, mask)
 
     def places(self, axis: Axis, window: Reg, *, skips: bool) -> Iterator[Reg]:
         start, is_short = window * axis.stride - axis.before, axis.size <= UNROLLED

@@ -4,11 +4,11 @@ from math import prod
 from typing import NamedTuple
 
 from samebits.compiler.layers.problems import Pieced, Windowed
-from samebits.compiler.layers.tables import ENTRIES, INDEX, tabulated
+from samebits.compiler.layers.tables import ENTRIES, INDEX, LOOKUP, cost, is_byte, tabulated
 from samebits.compiler.problem import Problem, Spec, memory_order
+from samebits.compiler.rewrites import rewritten
 from samebits.compiler.window import Axis
 from samebits.formula.graph import Graph, substitute
-from samebits.formula.op import Op
 from samebits.formula.types import Shape
 from samebits.formula.value import Level, Value, argument
 
@@ -44,16 +44,14 @@ class Pass(NamedTuple):
 
 def suits_a_table(problem: Problem) -> bool:
     """Whether an elementwise problem is better run as one piece."""
-    (result, *others), inputs = problem.graph.outputs, problem.graph.inputs
-    return (
-        not (others or problem.grouping.axes or problem.graph.reductions)
-        and problem.size > 2 * ENTRIES
-        and [value for value in inputs if value.level] == [problem.arguments[0]]
-        and problem.specs[0].shape == problem.shape
-        and result.type.kind in "iu"
-        and result.type.itemsize == 1
-        and tabulated(result)[0].op is Op.LOOKUP
-    )
+    graph = problem.graph
+    ends = [value for value in (*graph.inputs, *graph.outputs) if value.level]
+    if len(ends) != 2 or not all(map(is_byte, ends)) or len(graph.outputs) > 1:
+        return False
+    if problem.grouping.axes or graph.reductions or problem.specs[0].shape != problem.shape:
+        return False
+    steps = cost(rewritten(graph, has_fma=True, packs=True)[0].outputs[0])
+    return ends[0] is problem.arguments[0] and problem.size * (steps - LOOKUP) > ENTRIES * steps
 
 
 class Schedule:
