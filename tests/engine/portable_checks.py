@@ -6,6 +6,7 @@ import numpy as np
 
 import samebits as sb
 from samebits.compiler.cpu.isa import host
+from tests.engine import contraction_checks
 from tests.support import calls
 from tests.support.bits import arrays_in, assert_same_results
 from tests.support.guard_pages import guarded_calls
@@ -39,4 +40,5 @@ def main():
         for array in map(np.asarray, arrays_in(result)):
             plain = np.where(array != array, np.zeros_like(array), array)
             checksum = zlib.crc32(plain.tobytes(), checksum)
+    contraction_checks.main(most=2)
     print(host().name, f"{checksum:08x}")

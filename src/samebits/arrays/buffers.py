@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from samebits.arrays.cache import PACKED
 from samebits.compiler.cpu.memory import CACHE_LINE
 from samebits.compiler.problem import Spec
 from samebits.formula.types import Shape, Type
@@ -63,8 +64,9 @@ def aligned(spec: Spec) -> NDArray[Any]:
 
 
 def release_memory() -> None:
-    """Free the buffers kept for later results, at most 512 MiB. Results in use stay valid."""
+    """Free the buffers and packed weights kept for later calls. Results in use stay valid."""
     _kept.clear()
+    PACKED.clear()
 
 
 def _pooled(

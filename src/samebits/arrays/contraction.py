@@ -1,42 +1,68 @@
 """Layers with weights, on any library's arrays in the host's memory."""
 
-import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, cast
 
-from samebits.arrays.numpy import host_operand, spec_of
-from samebits.compiler import reference
-from samebits.formula.types import Array
-from samebits.libraries import describe, framework_of
+import numpy as np
+
+from samebits.arrays.buffers import allocator
+from samebits.arrays.cache import PACKED, keep_packed
+from samebits.arrays.numpy import spec_of
+from samebits.arrays.on_host import host_operands, in_library_of
+from samebits.compiler.contract.problem import Contraction
+from samebits.compiler.cpu.contract.plan import contraction_work, is_ready
+from samebits.compiler.cpu.jit import jit
+from samebits.compiler.cpu.program import Loaded
+from samebits.compiler.cpu.threads import get_num_threads
+from samebits.formula.types import U8, Array
+from samebits.libraries import framework_of
 from samebits.operators.binding import bind
 from samebits.operators.request import Request
 
-_FROM_NUMPY: dict[str | None, Callable[[Array], Any]] = {
-    "torch": lambda array: sys.modules["torch"].from_numpy(array),
-    "jax": lambda array: sys.modules["jax"].numpy.asarray(array),
-    "tensorflow": lambda array: sys.modules["tensorflow"].convert_to_tensor(array),
-    "dask": lambda array: sys.modules["dask.array"].from_array(array),
-}
+
+class LayerCall:
+    """A layer with its weights packed. It runs on any x of one layout."""
+
+    def __init__(self, request: Request, operands: Sequence[Any], threads: int) -> None:
+        problem = bind(request, list(map(spec_of, operands))).checked(operands)
+        self.problem = problem = cast(Contraction, problem)
+        self.allocate = allocator(problem.results[0])
+        self.copies_x = not is_ready(problem)
+        self.program = Loaded(contraction_work(problem, operands, jit().isa, threads), arrays=2)
+        self.given = [bytearray(_bytes(own)) for own in operands[1:] if type(own) is np.ndarray]
+        self.nbytes = self.program.constants.nbytes + sum(map(len, self.given))
+
+    def has(self, operands: Sequence[Any]) -> bool:
+        """Whether the weights and parameters are still what was packed."""
+        return self.given == [_bytes(own) for own in operands[1:] if type(own) is np.ndarray]
+
+    def run(self, x: Array, threads: int = 0) -> Array:
+        result, program = self.allocate(), self.program
+        x = np.ascontiguousarray(self.problem.images(x)) if self.copies_x else x
+        if program.launch(program.address, threads, x, result):
+            raise MemoryError("no memory is left for a layer's intermediate results.")
+        return result
+
+
+def _bytes(array: Array) -> memoryview:
+    return array.ravel("K").view(U8).data
 
 
 def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[Any]:
-    arrays = [_on_host(request, *item) for item in enumerate(operands)]
-    binding = bind(request, list(map(spec_of, arrays)))
-    (result,), held = reference.run(binding.problem, arrays)
-    if not all(held):
-        binding.fail(1 << held.index(False))
-    convert = _FROM_NUMPY.get(framework_of(type(operands[0])))
-    return [convert(result) if convert else result]
-
-
-def _on_host(request: Request, index: int, operand: Any) -> Any:
-    if framework := framework_of(type(operand)):
-        place = str(getattr(operand, "device", "cpu")).lower()
-        if framework == "cupy" or "cpu" not in place:
-            name = [*request.operator.tensors, "a parameter"][min(index, 3)]
-            raise ValueError(
-                f"{request.call}: runs on the CPU only, but {name} is {describe(operand)}. "
-                "Move it to the CPU."
-            )
-        operand = operand.detach() if framework == "torch" else operand
-    return host_operand(request, index, operand)
+    arrays, borrowed = host_operands(request, operands), 0
+    if framework_of(type(operands[0])) == "torch":
+        borrowed = import_module("samebits.arrays.torch.cpu").torch.get_num_threads()
+    threads = borrowed or get_num_threads()
+    marks = [
+        (own.dtype, own.shape, own.strides, index and own.flat[:16].tobytes())
+        if type(own) is np.ndarray
+        else own
+        for index, own in enumerate(arrays)
+    ]
+    key: Any = (request, threads, *marks)
+    call = PACKED.get(key)
+    if call is None or not call.has(arrays):
+        call = keep_packed(key, LayerCall(request, arrays, threads))
+    result = call.run(arrays[0], borrowed)
+    return [in_library_of(operands[0], result)]

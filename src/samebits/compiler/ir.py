@@ -23,7 +23,7 @@ class Reg:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def apply(self, instruction: str, other: Index, type: str | None = None) -> "Reg":
+    def apply(self, instruction: str, other: "Index | str", type: str | None = None) -> "Reg":
         operand = other.name if isinstance(other, Reg) else other
         return self.code.value(type or self.type, f"{instruction} {self}, {operand}")
 

@@ -31,6 +31,7 @@ from samebits.formula import (
 from samebits.formula.graph import Graph, steps_to, substitute
 from samebits.formula.op import Op
 from samebits.formula.primitives import ROUNDER
+from samebits.formula.sums import REACH, sums
 from samebits.formula.types import I16, I32, Type
 from samebits.formula.value import Level, node
 
@@ -206,6 +207,8 @@ def _reach(value: Value) -> Value | None:
             bounds[step] = abs(step)
         elif source.kind in "iu" and source.itemsize <= 2:
             bounds[step] = f32(2.0 ** (8 * source.itemsize))
+        elif step is f32(sums(I32)):
+            bounds[step] = f32(REACH)
         elif step.op in (Op.ADD, Op.SUB, Op.MUL, Op.FMA) and bounds.keys() >= set(step.args):
             op = Op.ADD if step.op is Op.SUB else step.op
             bounds[step] = node(op, F32, *(bounds[arg] for arg in step.args))

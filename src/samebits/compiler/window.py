@@ -2,6 +2,10 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
+from samebits.formula.types import Array
+
 Pair: TypeAlias = tuple[int, int]
 Padding: TypeAlias = tuple[Pair, Pair] | Literal["same", "valid"]
 
@@ -22,6 +26,11 @@ class Axis(NamedTuple):
     @property
     def outputs(self) -> int:
         return (self.before + self.length + self.after - self.extent) // self.stride + 1
+
+    def taps(self) -> Array:
+        """As [output, tap]: the index of the element that is read. Padding is out of range."""
+        starts = np.arange(self.outputs) * self.stride - self.before
+        return np.add.outer(starts, np.arange(self.size) * self.dilation)
 
     def span(self, outputs: int) -> int:
         """How many elements, padding included, lie under so many windows."""

@@ -2,6 +2,7 @@
 
 from samebits.dialects.fixed_point import (
     FixedPoint,
+    power_of_two,
     quantize_multiplier,
     rescale_double,
     rescale_double_up,
@@ -11,17 +12,22 @@ from samebits.dialects.layer import Layer, scale_in_float32
 from samebits.formula import (
     Value,
     branch,
+    cast,
+    clamp,
     equal,
     f32,
     f64,
     i32,
     i64,
+    maximum,
     minimum,
     round_away,
     saturate,
+    shortcut,
     where,
 )
-from samebits.formula.types import I64
+from samebits.formula.sums import REACH, high_product
+from samebits.formula.types import BOOL, I32, I64
 
 
 def real_ratio(layer: Layer) -> Value:
@@ -36,10 +42,37 @@ def rescale_int64(acc: Value, by: FixedPoint) -> Value:
     return shift_ties_up(acc * multiplier, 15 - minimum(i64(by.shift), 15))
 
 
+def in_fixed_point(acc: Value, layer: Layer, ties_up: Value | bool) -> Value:
+    """Double rounding. The second one sends ties up, or else away from zero."""
+    ratio, zero_point = quantize_multiplier(real_ratio(layer)), layer.y.zero_point
+    if isinstance(ties_up, Value):
+        scaled = where(ties_up, rescale_double_up(acc, ratio), rescale_double(acc, ratio))
+    else:
+        scaled = (rescale_double_up if ties_up else rescale_double)(acc, ratio)
+    code = i32(clamp(scaled + i64(zero_point), -(2**30), 2**30))
+    return shortcut(code, *_in_int32(acc, ratio, cast(ties_up, BOOL), layer))
+
+
+def _in_int32(acc: Value, by: FixedPoint, ties_up: Value, layer: Layer) -> tuple[Value, Value]:
+    """When nothing overflows 32 bits, and the code then, as far as it survives the clamp."""
+    left, right = maximum(by.shift, 0), maximum(-by.shift, 0)
+    zero_point = i32(layer.y.zero_point)
+    high = high_product(acc << left, by.multiplier)
+    # A ReLU hides the negative ties, which alone tell the two roundings apart.
+    lowest = i32(layer.clamp[0] if layer.clamp else layer.y.codes.min)
+    ties_up |= (lowest >= zero_point) | equal(right, 0)
+    half = i32((i64(1) << i64(right)) >> 1)
+    nudged = high + half + (high >> 31 & where(ties_up, i32(0), -1))
+    room = REACH * power_of_two(left)
+    fits = (by.shift < 31) & ((room < 2**31 - 1) | equal(left, 0))
+    fits &= room * f64(by.multiplier) / 2**31 + f64(half) < 2**31 - 2**17
+    return fits, (branch(ties_up, high + half, nudged) >> right) + zero_point
+
+
 def micro(acc: Value, layer: Layer) -> Value:
-    ratio = quantize_multiplier(real_ratio(layer))
-    scaled = rescale_int64(acc, ratio) if acc.type == I64 else rescale_double(acc, ratio)
-    return scaled + i64(layer.y.zero_point)
+    if acc.type == I32:
+        return in_fixed_point(acc, layer, ties_up=False)
+    return rescale_int64(acc, quantize_multiplier(real_ratio(layer))) + i64(layer.y.zero_point)
 
 
 def reference(acc: Value, layer: Layer) -> Value:
@@ -56,12 +89,10 @@ def optimized(acc: Value, layer: Layer) -> Value:
     is_plain_depthwise = layer.kind == "depthwise" and layer.x.codes.storage.name != "int8"
     if acc.type == I64 or layer.kind == "grouped" or is_plain_depthwise:
         return reference(acc, layer)
-    ratio = quantize_multiplier(real_ratio(layer))
-    scaled = rescale_double_up(acc, ratio)
     if layer.kind == "depthwise" and layer.channels % 8:
         # The channels after the last full vector of 8 go through scalar code.
-        scaled = where(layer.channel < layer.channels & -8, scaled, rescale_double(acc, ratio))
-    return scaled + i64(layer.y.zero_point)
+        return in_fixed_point(acc, layer, ties_up=layer.channel < layer.channels & -8)
+    return in_fixed_point(acc, layer, ties_up=True)
 
 
 def xnnpack(acc: Value, layer: Layer) -> Value:

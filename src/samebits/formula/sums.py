@@ -2,8 +2,9 @@
 
 from enum import Enum, auto
 
-from samebits.formula.types import F64, I32
-from samebits.formula.value import Level, argument
+from samebits.formula.primitives import i32, i64
+from samebits.formula.types import F64, I32, Type
+from samebits.formula.value import Level, Value, argument
 
 CHANNEL = argument("channel", I32, Level.GROUP)
 # Of a window among all of them.
@@ -11,6 +12,15 @@ ROW, COLUMN = argument("row", I32, Level.GROUP), argument("column", I32, Level.G
 PLACES = (ROW, COLUMN, CHANNEL)
 # No accumulator of the channel is larger, whatever the input. It is for shortcuts alone.
 REACH = argument("reach", F64, Level.GROUP)
+
+
+def sums(type: Type) -> Value:
+    return argument("acc", type, Level.ELEMENT)
+
+
+def high_product(a: Value, b: Value) -> Value:
+    """Of two int32s: a * b / 2^31, with ties going up. Processors have quick ways to do this."""
+    return i32((i64(a) * i64(b) + 2**30) >> 31)
 
 
 class Pairing(Enum):

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from math import prod
 from typing import NoReturn, cast
 
+import numpy as np
+
+from samebits.compiler import reference
 from samebits.compiler.problem import Grouping, Problem, Spec, is_packed, result_spec
 from samebits.dialects.grid import Broadcast, RangeGrid
 from samebits.formats import Float, Int
+from samebits.formula.graph import Graph
 from samebits.formula.types import INTEGERS, SMALL_FLOATS, U8, Shape, Type, is_real
 from samebits.formula.value import Level, Value, argument
 from samebits.operators.request import Form, Request
@@ -26,6 +30,19 @@ class Binding:
         if checks < 0:
             raise MemoryError(f"{self.call}: no memory is left for intermediate results.")
         raise ValueError(f"{self.call}: {self.messages[(checks & -checks).bit_length() - 1]}.")
+
+    def checked(self, operands: Sequence[object]) -> Problem:
+        """A kernel would check its parameters as it runs. This checks those that are known now."""
+        known = {
+            value: np.asarray(own)
+            for value, own in zip(self.problem.arguments, operands, strict=True)
+            if value.level < Level.ELEMENT and isinstance(own, np.ndarray | float | int)
+        }
+        for index, check in enumerate(self.problem.graph.checks):
+            is_known = known.keys() >= set(Graph((check,)).inputs)
+            if is_known and not reference.evaluate((check,), known)[check].all():
+                self.fail(1 << index)
+        return self.problem
 
 
 def bind(request: Request, specs: Sequence[Spec], out: Spec | None = None) -> Binding:

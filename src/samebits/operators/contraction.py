@@ -17,7 +17,7 @@ from samebits.formats import Int
 from samebits.formula import F32, FLOATS, Value, i32
 from samebits.formula import cast as convert
 from samebits.formula.graph import Graph
-from samebits.formula.sums import Pairing
+from samebits.formula.sums import Pairing, sums
 from samebits.formula.types import BOOL, I32, I64, Shape, is_real
 from samebits.formula.value import Level, argument
 from samebits.operators.arithmetic import as_codes
@@ -29,6 +29,7 @@ from samebits.operators.trace import Trace, check_offered
 
 NO_BIAS = np.zeros((), BOOL)
 BIAS = Holds(lambda type: type == BOOL or is_real(type), "hold numbers", absent=Spec(BOOL, (), ()))
+_MOST_UNDER_A_WINDOW = 1 << 28
 _TYPES = {"x": ("int8", "uint8", "int16"), "w": ("int8", "uint8")}
 
 
@@ -70,6 +71,8 @@ def _of_convolution(x: Shape, w: Shape, given: Convolution) -> _Geometry:
     rows, columns = slide(
         (x[height], x[width]), (w[height], w[width]), given.stride, given.dilation, given.padding
     )
+    if rows.extent * columns.extent * x[at] > _MOST_UNDER_A_WINDOW:
+        raise ValueError("with its dilation, a window spans more than 2**28 codes of x.")
     lengths = {"N": x[0], "C": w[0], "H": rows.outputs, "W": columns.outputs}
     depthwise = groups > 1 and w[at] == 1 if given.depthwise is None else given.depthwise
     kind = "depthwise" if depthwise else "grouped" if groups > 1 else "conv"
@@ -159,13 +162,13 @@ def _traced(
         gives_codes=bool(grids[2:]),
     )
     start = _start(layer, trace)
-    result = sums = argument("acc", start.type, Level.ELEMENT)
+    result = acc = sums(start.type)
     if layer.gives_codes:
-        result = as_codes(trace, dialect.formulas["accumulator"](sums, layer), layer.y)
+        result = as_codes(trace, dialect.formulas["accumulator"](acc, layer), layer.y)
     zeros = {"x_zero": i32(layer.x.zero_point), "w_zero": i32(layer.w.zero_point)}
     return _Traced(
         *trace.finished([result]),
-        {"sums": sums, "start": start, **zeros},
+        {"sums": acc, "start": start, **zeros},
         dialect.formulas["pairs"](layer) if dialect.has("pairs") else None,
     )
 

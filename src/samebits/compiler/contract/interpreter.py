@@ -48,15 +48,10 @@ def accumulators(problem: Contraction, operands: Sequence[Array | float]) -> Arr
 
 def _windows(problem: Contraction, images: Array, filler: int) -> Array:
     """As [group, pixel, place in the filter]."""
-    rows, columns = (
-        np.add.outer(np.arange(axis.outputs) * axis.stride, np.arange(axis.size) * axis.dilation)
-        - axis.before
-        for axis in (problem.rows, problem.columns)
-    )
+    rows, columns = (axis.taps().clip(-1, axis.length) for axis in (problem.rows, problem.columns))
     # One row and one column of padding stand for all of it.
     padded = np.pad(images, ((0, 0), (0, 1), (0, 1), (0, 0)), constant_values=filler)
-    padded = padded.reshape(*padded.shape[:3], problem.groups, -1)
-    rows, columns = rows.clip(-1, problem.rows.length), columns.clip(-1, problem.columns.length)
+    padded = padded.reshape(*padded.shape[:3], problem.groups, images.shape[3] // problem.groups)
     windows = np.moveaxis(padded[:, rows[:, None, :, None], columns[None, :, None, :]], 5, 0)
     return windows.reshape(problem.groups, prod(windows.shape[1:4]), prod(windows.shape[4:]))
 

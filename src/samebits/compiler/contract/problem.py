@@ -32,7 +32,10 @@ class Contraction(Problem):
 
     @cached_property
     def order(self) -> Shape:
-        return memory_order(self.specs[0].shape, self.specs[0].strides or ())
+        """The result has its channels last in memory if x has."""
+        x, last = self.specs[0], self.channels_last
+        is_last = memory_order(x.shape, x.strides or ())[-1] == last[-1]
+        return last if is_last else tuple(range(len(last)))
 
     @property
     def channels(self) -> int:
@@ -59,5 +62,9 @@ class Contraction(Problem):
         places = np.arange(prod(shape)).reshape(shape)
         if self.pairing is Pairing.CHANNELS_FIRST:
             places = places.transpose(2, 0, 1)
-        runs = places.reshape(prod(shape[:2]) if self.pairing is Pairing.WITHIN_TAP else 1, -1)
+        runs = (
+            places.reshape(-1, shape[2])
+            if self.pairing is Pairing.WITHIN_TAP
+            else places.reshape(1, -1)
+        )
         return runs[:, : runs.shape[1] & -2 if self.pairing else 0].reshape(-1, 2)

@@ -40,7 +40,7 @@ class PoolState(ctypes.Structure):
     )
 
 
-class _Shared:
+class Shared:
     """A word that several threads use."""
 
     def __init__(self, address: Reg) -> None:
@@ -54,10 +54,15 @@ class _Shared:
         operand = operand if isinstance(operand, Reg) else self.code.literal(operand)
         return self.code.value("i64", f"atomicrmw {operation} {self.address}, {operand} seq_cst")
 
+    def replace(self, old: Reg, new: Reg) -> Reg:
+        """Only if it is still `old`. Returns whether it was."""
+        both = self.code.value("{i64, i1}", f"cmpxchg {self.address}, {old}, {new} seq_cst seq_cst")
+        return self.code.value("i1", f"extractvalue {both}, 1")
 
-def _state(code: Function, name: str, index: Index = 0) -> _Shared:
+
+def _state(code: Function, name: str, index: Index = 0) -> Shared:
     start = code.literal("@pool", "ptr").at(getattr(PoolState, name).offset)
-    return _Shared(start.at(index, "i64"))
+    return Shared(start.at(index, "i64"))
 
 
 def pool_ir(isa: Isa) -> list[Function | str]:
@@ -85,7 +90,7 @@ def _default_rounding(code: Function, isa: Isa) -> Iterator[None]:
         code.call("void", "llvm.x86.sse.ldmxcsr", saved)
 
 
-def _wait_a_little(code: Function, isa: Isa, spins: Variable) -> None:
+def wait_a_little(code: Function, isa: Isa, spins: Variable) -> None:
     """Now and then the processor is offered up, as the awaited thread may be queued behind us."""
     spins.set(spins.get() + 1)
     with code.when((spins.get() % SPINS_BEFORE_YIELD).equals(0)):
@@ -106,7 +111,7 @@ def _work(isa: Isa) -> Function:
     with code.when(thread < threads), _default_rounding(code, isa), code.range(0, threads) as turn:
         owner = (thread + turn) % threads
         start, end = tiles * owner // threads, tiles * (owner + 1) // threads
-        claimed = _Shared(job.at((owner + 1) * _LINE, "i64"))
+        claimed = Shared(job.at((owner + 1) * _LINE, "i64"))
         with code.loop() as leave_if:
             leave_if(start + claimed.get() >= end)
             first = start + claimed.update("add", grain)
@@ -117,7 +122,7 @@ def _work(isa: Isa) -> Function:
             span = (backwards.choose(start + end - b, a) for a, b in ((first, last), (last, first)))
             failed = code.call("i64", kernel, stage, buffers, *span)
             with code.when(failed.differs(0)):
-                _Shared(job.at(_JOB.index("failed"), "i64")).update("or", failed)
+                Shared(job.at(_JOB.index("failed"), "i64")).update("or", failed)
     code.finish()
     return code
 
@@ -132,7 +137,7 @@ def _worker(isa: Isa) -> Function:
         spins = Variable(code.literal(0))
         with code.loop() as wake_if:
             wake_if(epoch.get().differs(seen.get()))
-            _wait_a_little(code, isa, spins)
+            wait_a_little(code, isa, spins)
             with code.when(spins.get() > SPINS_BEFORE_SLEEP):
                 # Whoever clears the flag owes the lock a release, unless that is this thread.
                 asleep.update("xchg", 1)
@@ -247,4 +252,4 @@ def _share_with_workers(code: Function, isa: Isa, job: Reg, threads: Reg) -> Non
     spins = Variable(code.literal(0))
     with code.loop() as leave_if:
         leave_if(_state(code, "working").get().equals(0))
-        _wait_a_little(code, isa, spins)
+        wait_a_little(code, isa, spins)

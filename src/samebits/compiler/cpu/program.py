@@ -1,7 +1,10 @@
 """A problem, compiled for the CPU."""
 
 from array import array
-from collections.abc import Sequence
+from itertools import accumulate
+from typing import cast
+
+import numpy as np
 
 from samebits.compiler import llvm
 from samebits.compiler.cpu.bundles import BUNDLE, bundled_length
@@ -12,37 +15,65 @@ from samebits.compiler.cpu.map_kernel import KernelSpec, can_shift_lanes
 from samebits.compiler.cpu.memory import CACHE_LINE
 from samebits.compiler.cpu.spans import STEP
 from samebits.compiler.cpu.strided import walk_record
-from samebits.compiler.cpu.work import Step, Work, work
+from samebits.compiler.cpu.work import Kernel, Step, Word, Work, work
 from samebits.compiler.layers.schedule import suits_a_table
 from samebits.compiler.map.position import geometry
 from samebits.compiler.map.schedule import Stage, schedule
 from samebits.compiler.problem import Problem, is_packed
+from samebits.formula.types import Array
 from samebits.formula.value import Level
 
 ELEMENTS_PER_THREAD = 16384  # fewer are done before another thread could start on them
 STREAM_FROM_BYTES = 24 << 20  # more than this, read and written, will not stay in cache
 
 
-class Program:
+class Loaded:
     """Run it as `launch(address, threads, *operands, *results)`, which gives the failed checks.
 
     With 0 threads our own pool is used. Any other count goes to OpenMP, if that was adopted.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        steps, offsets, scratch_bytes, is_long = work(problem, jit().isa)
+    def __init__(self, job: Work, arrays: int, numbers: int = 0) -> None:
+        """`numbers` has a bit for each operand that is a Python number."""
+        steps, offsets, scratch_bytes, is_long = job
         self._records: list[array[int]] = []
-        stages = [[jit().kernel(step.kernel), *step[1:-1], *step.words] for step in steps]
-        numbers = sum(1 << i for i, spec in enumerate(problem.specs) if spec.strides is None)
-        arrays = len(problem.specs) + len(problem.results)
-        header = [len(stages), arrays, numbers, len(offsets), scratch_bytes, is_long]
-        self.address = self._record([*header, *map(self._record, stages), *offsets])
+        self._waiting: list[tuple[array[int], int, Array]] = []
+        header = [len(steps), arrays, numbers, len(offsets), scratch_bytes, is_long]
+        self.address = self._address([*header, *steps, *offsets])
         self.launch = jit().launch
 
-    def _record(self, words: Sequence[int | list[int]]) -> int:
-        own = array("q", [self._record(w) if isinstance(w, list) else w for w in words])
-        self._records.append(own)
-        return own.buffer_info()[0]
+        # The constants share one allocation, which NumPy gives huge pages if it is large.
+        sizes = [own.nbytes + -own.nbytes % CACHE_LINE for *_, own in self._waiting]
+        self.constants = np.empty(sum(sizes) + CACHE_LINE, np.uint8)
+        first = self.constants.ctypes.data
+        for (record, index, own), at in zip(
+            self._waiting, accumulate(sizes, initial=-first % CACHE_LINE), strict=False
+        ):
+            np.ndarray(own.shape, own.dtype, self.constants, at)[...] = own
+            record[index] = first + at
+        self._waiting.clear()
+
+    def _address(self, word: Word) -> int:
+        if isinstance(word, Step):
+            word = [*word[:-1], *word.words]
+        if not isinstance(word, list):
+            return jit().kernel(cast(Kernel, word)) if hasattr(word, "ir") else int(cast(int, word))
+        record = array(
+            "q", [0 if isinstance(own, np.ndarray) else self._address(own) for own in word]
+        )
+        self._waiting += [
+            (record, *own) for own in enumerate(word) if isinstance(own[1], np.ndarray)
+        ]
+        self._records.append(record)
+        return record.buffer_info()[0]
+
+
+class Program(Loaded):
+    def __init__(self, problem: Problem) -> None:
+        numbers = sum(1 << i for i, spec in enumerate(problem.specs) if spec.strides is None)
+        super().__init__(
+            work(problem, jit().isa), len(problem.specs) + len(problem.results), numbers
+        )
 
 
 @work.register
@@ -57,7 +88,7 @@ def _step(stage: Stage) -> Step:
     tiling = stage.tiling
     size = max(tiling.slabs * tiling.extent, 1)
     least_tiles = max(-(-ELEMENTS_PER_THREAD * tiling.tiles // size), 1)
-    words: list[int | list[int]] = [*geometry(tiling)]
+    words: list[Word] = [*geometry(tiling)]
     for buffer, walk in stage.places:
         words += [buffer, walk_record(walk) if walk else 0]
     words += [1 << check.number for check in stage.checks]

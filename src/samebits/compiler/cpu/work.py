@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from functools import singledispatch
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.problem import Problem
+from samebits.formula.types import Array
 
 
 class Kernel(Protocol):
@@ -20,7 +21,11 @@ class Step(NamedTuple):
     tiles: int
     least_tiles: int  # that are worth a thread
     backwards: bool
-    words: Sequence[int | list[int]]  # the rest of its record. A list stands for its address.
+    words: Sequence["Word"]  # the rest of its record
+
+
+# All but an integer stands for its address. A list or a step is a record of its own.
+Word: TypeAlias = int | Sequence["Word"] | Step | Kernel | Array
 
 
 class Work(NamedTuple):

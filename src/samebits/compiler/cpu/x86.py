@@ -7,8 +7,20 @@ from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.ir import Function, Reg
 from samebits.compiler.lowering import Lowering, joined, llvm_type, shuffle
 from samebits.formula.op import Op
-from samebits.formula.types import I16, I32, U8
+from samebits.formula.sums import high_product
+from samebits.formula.types import I16, I32, I64, U8
 from samebits.formula.value import Value, constant
+
+
+def _factors(value: Value) -> tuple[Value, ...]:
+    """Those of a `high_product`, or none if the value is anything else."""
+    step = value
+    for op in (Op.CAST, Op.SHR, Op.ADD):
+        if step.op is not op:
+            return ()
+        step = step.args[0]
+    found = tuple(own.args[0] for own in step.args if own.op is Op.CAST and own.args[0].type == I32)
+    return found if len(found) == 2 and value is high_product(*found) else ()
 
 
 class HostLowering(Lowering):
@@ -26,14 +38,21 @@ class HostLowering(Lowering):
     def _is_native(self, value: Value) -> bool:
         if value.op is Op.NARROW:
             return self._width == 8 and self.lanes > 16
+        if _factors(value):
+            return self.lanes % 2 == 0 and self._width > 0
         return value.op is Op.TO_NEAREST and 0 < self._width <= self.lanes
 
     def _expanded(self, value: Value) -> Value:
         return value if self._is_native(value) else super()._expanded(value)
 
+    def _operands(self, value: Value) -> tuple[Value, ...]:
+        return (self._is_native(value) and _factors(value)) or super()._operands(value)
+
     def _emit(self, value: Value) -> Reg:
         if not self._is_native(value):
             return super()._emit(value)
+        if factors := _factors(value):
+            return self._high_product(*(self[factor] for factor in factors))
         (source, *_), width = value.args, self._width
         starts = range(0, 1 << (self.lanes - 1).bit_length(), width)
         parts = [self._lanes(source, range(at, at + width)) for at in starts]
@@ -44,6 +63,23 @@ class HostLowering(Lowering):
                 self._narrow(value, parts[i : i + 4], 8 * i) for i in range(0, len(parts), 4)
             ]
         return shuffle(joined(results, value.type), value.type, range(self.lanes))
+
+    def _high_product(self, a: Reg, b: Reg) -> Reg:
+        """x86 multiplies the even lanes into 64 bits, and so the odd ones take a second turn."""
+        wide = llvm_type(I64, self.lanes // 2)
+        halves, lanes = [], range(self.lanes)
+        for to_top, to_place in ((32, "lshr"), (0, "shl")):
+            x, y = (
+                own.to("bitcast", wide)
+                .apply("shl", f"splat (i64 {to_top})")
+                .apply("ashr", "splat (i64 32)")
+                for own in (a, b)
+            )
+            rounded = (x * y).apply("add", f"splat (i64 {2**30})")
+            halves.append(
+                rounded.apply(to_place, f"splat (i64 {31 if to_top else 1})").to("bitcast", a.type)
+            )
+        return shuffle(joined(halves, I32), I32, [i + i % 2 * self.lanes for i in lanes])
 
     def _lanes(self, value: Value, lanes: Iterable[int]) -> Reg:
         """Beyond the last lane, any will do."""

@@ -1,0 +1,1 @@
+"""Contractions on the CPU. A plan is for given weights. A kernel serves any shapes and values."""
