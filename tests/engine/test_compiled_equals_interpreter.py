@@ -226,3 +226,18 @@ def test_adding_without_clamping_floats(dialect, dtype):
     for scale in (*np.geomspace(0.01, 1e6, 25), 1e30, 3e38):
         a, b = ((codes[::5], sb.Affine(scale, 3, codes.dtype)) for codes in pairs)
         assert_equals_interpreter(sb.add, a, b, sb.Affine(0.5, 1, dtype), dialect)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "dtype"),
+    [("compressed-tensors", "int8"), ("compressed-tensors", "float8_e4m3fn"), ("torchao", "uint8")],
+)
+def test_the_shortcuts_for_bfloat16(dialect, dtype):
+    """Every pair of mantissas, at sizes that give every code; and NaN, infinities and denormals."""
+    ordinary, ends = np.arange(0x3B00, 0x4480), np.r_[0:0x100:7, 0x7E80:0x8000:5, 0x7F80, 0x7FFF]
+    bits = np.r_[ordinary, ends, ordinary[::3] | 0x8000, ends | 0x8000]
+    scales = np.uint16(np.r_[0x3F80:0x4000, 0x2190, 0x5D10, 3, 0x7F00]).view(ml_dtypes.bfloat16)
+    x = np.tile(np.uint16(bits).view(scales.dtype), (len(scales), 1))
+    zero_points = np.resize([0, 0, 3, 126], len(scales)) * ("int" in dtype)
+    for function in (sb.quantize, sb.fake_quantize):
+        assert_equals_interpreter(function, x, sb.Affine(scales, zero_points, dtype, 0), dialect)

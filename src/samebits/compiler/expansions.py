@@ -39,7 +39,11 @@ def expand(value: Value, *, converts_float16: bool) -> Value:
         if source.type in SMALL_FLOATS or value.type in SMALL_FLOATS:
             return spelled_out(value)
         if "bfloat16" in (source.type.name, value.type.name):
-            return _from_bfloat16(source) if value.type == F32 else _to_bfloat16(source)
+            return (
+                _from_bfloat16(source)
+                if value.type == F32
+                else bfloat16_from(_bfloat16_bits(source))
+            )
         if F16 in (source.type, value.type) and not converts_float16:
             return _from_float16(source) if value.type == F32 else _to_float16(source)
     return value
@@ -60,13 +64,26 @@ def _flush(x: Value) -> Value:
 
 
 def _from_bfloat16(x: Value) -> Value:
+    if x.op is Op.CAST:
+        return upper_half(_bfloat16_bits(*x.args))
     return bitcast(cast(bitcast(x, U16), U32) << 16, F32)
 
 
-def _to_bfloat16(x: Value) -> Value:
+def _bfloat16_bits(x: Value) -> Value:
+    return where(is_nan(x), 0x7FC00000, rounded_to_upper_half(x))
+
+
+def rounded_to_upper_half(x: Value) -> Value:
     bits = bitcast(x, U32)
-    rounded = bits + 0x7FFF + ((bits >> 16) & 1)
-    return bitcast(cast(where(is_nan(x), 0x7FC00000, rounded) >> 16, U16), bfloat16())
+    return bits + 0x7FFF + ((bits >> 16) & 1)
+
+
+def upper_half(bits: Value) -> Value:
+    return bitcast(bits & 0xFFFF0000, F32)
+
+
+def bfloat16_from(bits: Value) -> Value:
+    return bitcast(cast(bits >> 16, U16), bfloat16())
 
 
 def _from_float16(x: Value) -> Value:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samebits.compiler import bfloat16
 from samebits.compiler.estimates import estimate
 from samebits.formula import (
     F32,
@@ -50,8 +51,14 @@ class _Quantizer(NamedTuple):
 def rewritten(graph: Graph, *, has_fma: bool, packs: bool = False) -> tuple[Graph, list[Value]]:
     """The graph for a main loop, and the conditions on the parameters under which it is right."""
     graph, conditions = _steady_taken(graph)
-    graph, more = _steady_taken(cheaper(graph, has_fma=has_fma, packs=packs))
-    return graph, conditions + more
+    for rewrite in (
+        bfloat16.with_rough_quotients,
+        lambda own: _steady_taken(cheaper(own, has_fma=has_fma, packs=packs)),
+        bfloat16.without_nan_tests,
+    ):
+        graph, more = rewrite(graph)
+        conditions += more
+    return graph, conditions
 
 
 def cheaper(graph: Graph, *, has_fma: bool, packs: bool = False) -> Graph:
@@ -159,7 +166,11 @@ def _codes(
     if_nan = None if for_nan is None else clamp(f32(for_nan) - f32(zero), low, high)
     narrow = narrow if step.type.itemsize == 1 else None
     conditions = []
-    if narrow and if_nan is not None and scaled.op in (Op.MUL, Op.DIV):
+    # The ends of a byte's codes, less a zero point, are bfloat16s, so clamping may come first.
+    is_byte = max(highest, 0) - min(lowest, 0) < 256
+    unrounded = bfloat16.before_rounding(scaled) if has_fma and is_byte else None
+    scaled = scaled if unrounded is None else unrounded
+    if narrow and if_nan is not None and scaled.op in (Op.MUL, Op.DIV, Op.BITCAST):
         conditions, if_nan = [equal(if_nan, 0)], f32(0)  # a mask is cheaper than a blend
 
     def tamed(value: Value, unit: Value | float = 1) -> Value:
@@ -174,7 +185,7 @@ def _codes(
         scale = f32(scaled.args[1])
         # A NaN comes through the clamp, and fails the comparison.
         steps = minimum(high, maximum(low, scaled.args[0].args[0] * (1 / scale)))
-        from_tie = where(_is_moderate(scale), f32(0.5 - 2.0**-14), -1)
+        from_tie = where(bfloat16.is_moderate(scale), f32(0.5 - 2.0**-14), -1)
         conditions = [abs(steps - (steps + ROUNDER - ROUNDER)) < from_tie]
     elif has_fma and scaled.op is Op.DIV and scaled.args[1].level < Level.ELEMENT:
         # With a correctly rounded inverse, one correction gives the correctly rounded quotient, as
@@ -183,9 +194,11 @@ def _codes(
         x, inverse = tamed(scaled.args[0], scale), 1 / scale
         rough = x * inverse
         steps = fma(fma(rough, -scale, x), inverse, rough)
-        conditions.append(_is_moderate(scale))
+        conditions.append(bfloat16.is_moderate(scale))
     else:
         steps = tamed(scaled)
+    if unrounded is not None:
+        steps = bfloat16.to_eight_bits(steps)
     if rounding is Op.ROUND_AWAY:
         # A tie's last bit is 0, so setting it moves a tie outward, and no other number past one.
         steps = bitcast(bitcast(steps, I32) | 1, F32)
@@ -213,7 +226,3 @@ def _reach(value: Value) -> Value | None:
             op = Op.ADD if step.op is Op.SUB else step.op
             bounds[step] = node(op, F32, *(bounds[arg] for arg in step.args))
     return bounds.get(value)
-
-
-def _is_moderate(scale: Value) -> Value:
-    return (scale > 2.0**-60) & (scale < 2.0**60)

@@ -139,7 +139,7 @@ def measure_nvfp4(peak: Value, tensor_peak: Value, grid: Grid) -> tuple[Value, V
     divisor = f32(over(E4M3.max * NVFP4.max, as_data(tensor_peak, grid)))
     tensor_divisor = where(is_finite(divisor), divisor, 1)
     wanted = tensor_divisor * f32(quotient(as_data(peak, grid), NVFP4.max))
-    vanishes = equal(f32(E4M3.encode(wanted)), 0)
+    vanishes = wanted <= 2.0**-10
     return E4M3.encode(where(vanishes, 0.125, wanted)), tensor_divisor
 
 

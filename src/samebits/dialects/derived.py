@@ -1,8 +1,8 @@
 """Formulas that follow from a dialect's own, written once for all dialects.
 
-A dialect may bring its own `fake_quantize(x, grid)`, `inside(x, grid)`, `pass_back(dy, inside,
-grid)`, `gradient(dy, x, grid)` and `learnable_gradient(dy, x, grid, grad_factor)`. Where a mask is
-not enough to pass dy back, it brings `scaled_gradient(dy, x, grid)`.
+A dialect may bring its own `code_of_zero(grid)`, `fake_quantize(x, grid)`, `inside(x, grid)`,
+`pass_back(dy, inside, grid)`, `gradient(dy, x, grid)` and `learnable_gradient(dy, x, grid,
+grad_factor)`. Where a mask is not enough to pass dy back, it brings `scaled_gradient(dy, x, grid)`.
 """
 
 from samebits.dialects.common import replace_nan
@@ -17,6 +17,8 @@ def rounded(dialect: Dialect, x: Value, grid: Grid) -> Value:
     code = dialect.apply("quantize", x, grid)
     if code.type not in FLOATS or not isinstance(grid.codes, Int):
         return code
+    if dialect.has("code_of_zero"):
+        return replace_nan(code, dialect.apply("code_of_zero", grid))
     return replace_nan(code, without_nan(dialect.apply("quantize", cast(0, x.type), grid), grid))
 
 

@@ -34,8 +34,13 @@ def quantize(x: Value, grid: AffineGrid) -> Value:
         return rint(scaled) + f32(grid.zero_point)
     multiplier = as_data(_multiplier(grid), grid)
     scaled = f32(promoted(operator.mul, narrowed(x), multiplier))
-    overflowed = equal(grid.scale, 0) & equal(f32(x), 0)
-    return where(overflowed, grid.codes.min, rint(scaled) + f32(grid.zero_point))
+    return rint(scaled) + f32(grid.zero_point)
+
+
+def code_of_zero(grid: AffineGrid) -> Value:
+    """Times an infinite multiplier it is NaN, which is stored as the lowest code."""
+    overflowed = equal(grid.scale, 0) & _multiplies(grid)
+    return where(overflowed, grid.codes.min, f32(grid.zero_point))
 
 
 def dequantize(q: Value, grid: AffineGrid) -> Value:
@@ -96,7 +101,12 @@ DIALECTS = (
         name="modelopt",
         description="NVIDIA Model Optimizer",
         verified=(Verified("nvidia-modelopt 0.49.0", "live"),),
-        formulas={"quantize": quantize, "dequantize": dequantize, "measure": measure},
+        formulas={
+            "quantize": quantize,
+            "code_of_zero": code_of_zero,
+            "dequantize": dequantize,
+            "measure": measure,
+        },
         families=(
             Family(
                 (E4M3,),

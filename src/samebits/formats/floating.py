@@ -4,11 +4,23 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from samebits.formats.format import Format
-from samebits.formula import F32, Value, bitcast, cast, equal, f32, is_nan, maximum, minimum, where
-from samebits.formula.types import I32, U8, Type, named_type
+from samebits.formula import (
+    F16,
+    F32,
+    Value,
+    bitcast,
+    cast,
+    equal,
+    f32,
+    is_nan,
+    maximum,
+    minimum,
+    where,
+)
+from samebits.formula.types import I16, I32, U8, Type, named_type
 
 FRACTION_BITS, BIAS = 23, 127  # of float32
-_SIGN = -(1 << 31)
+_SIGN, _HALF_NAN = -(1 << 31), 0x7E00
 
 
 class Specials(Enum):
@@ -93,35 +105,35 @@ class Float(Format):
             size = bitcast(minimum(bitcast(size, I32), bitcast(f32(nan), I32)), F32)
         rounder = self._rounder(size)
         steps = bitcast(size + bitcast(rounder, F32), I32)
-        binades = (rounder - self._least_rounder) >> FRACTION_BITS - self.mantissa_bits
-        sign_bit = 1 << self.bits - 1
-        code, sign = (steps + binades) & 0xFF, (bitcast(x, I32) >> 32 - self.bits) & sign_bit
+        to_binades = FRACTION_BITS - self.mantissa_bits
+        code = cast(steps + (rounder >> to_binades), U8) - (self._least_rounder >> to_binades) % 256
+        sign_bit = cast(1 << self.bits - 1, U8)
+        signed = code | where(bitcast(x, I32) < 0, sign_bit, 0)
         if self.specials is Specials.MINUS_ZERO:
-            code = where(is_nan(x), sign_bit, where(equal(code, 0), code, code | sign))
-        else:
-            code |= sign
-        return bitcast(cast(code, U8), self.storage)
+            signed = where(is_nan(x), sign_bit, where(equal(code, 0), code, signed))
+        return bitcast(signed, self.storage)
 
     def nearest(self, x: Value) -> Value:
         """The cast from float32 and back."""
         x, size = self._saturated(x)
         rounder = bitcast(self._rounder(size), F32)
-        signed = _with_sign(size + rounder - rounder, bitcast(x, I32))
+        signed = bitcast(bitcast(size + rounder - rounder, I32) | bitcast(x, I32) & _SIGN, F32)
         return signed + 0 if self.specials is Specials.MINUS_ZERO else signed
 
     def from_bits(self, code: Value) -> Value:
-        """The cast to float32. It makes no denormal, as some processors are slow with those."""
-        bits = cast(bitcast(code, U8), I32)
-        fields = bits & (1 << self.bits - 1) - 1
-        moved = (fields << FRACTION_BITS - self.mantissa_bits) + (BIAS - self.bias << FRACTION_BITS)
-        as_normal = bitcast(moved, F32)
-        size = minimum(as_normal + as_normal - self.least_normal, as_normal)
-        if self.specials is Specials.MINUS_ZERO:
-            size = where(equal(bits, 1 << self.bits - 1), float("nan"), size)
-        elif self.specials is not Specials.NONE:
-            # Filling the exponent makes NaN of every code past the greatest but a power of two.
-            size = where(as_normal > self.max, bitcast(moved | 0x7F800000, F32), size)
-        return _with_sign(size, bits << 32 - self.bits)
+        """The cast to float32. Processors convert float16, which has room for every field."""
+        top = cast(bitcast(code, U8), I16) << 16 - self.bits
+        spare = 5 - self.exponent_bits
+        half = (top >> spare) & (0x7FFF >> spare | -0x8000)
+        factor = f32(2.0 ** (15 - self.bias))
+        if self.specials is Specials.TOP_CODE:
+            half = where(equal(top & 0x7F00, 0x7F00), _HALF_NAN, half)
+        elif self.specials is Specials.MINUS_ZERO:
+            if not spare:  # and so the top exponent, which holds numbers here, must be avoided
+                is_top = equal(half & 0x7C00, 0x7C00)
+                half, factor = where(is_top, half - 0x400, half), where(is_top, 2 * factor, factor)
+            half = where(equal(top, -0x8000), _HALF_NAN, half)
+        return f32(bitcast(half, F16)) * factor
 
     def _saturated(self, x: Value) -> tuple[Value, Value]:
         """`x`, as 0 if it is a NaN that has no code; and its size, within the codes or NaN."""
@@ -146,10 +158,6 @@ class Float(Format):
 
     def __str__(self) -> str:
         return self.spelling
-
-
-def _with_sign(size: Value, bits: Value) -> Value:
-    return bitcast(bitcast(size, I32) | bits & _SIGN, F32)
 
 
 E8M0 = "float8_e8m0fnu"  # 2 ** (byte - 127), and NaN at 255

@@ -15,6 +15,7 @@ from samebits.formula.types import (
     F64,
     FLOATS,
     HALVES,
+    I16,
     I32,
     I64,
     SMALL_FLOATS,
@@ -223,8 +224,9 @@ def highest(value: Value, level: Level = Level.GROUP) -> Value:
 
 def peak(value: Value, level: Level = Level.GROUP) -> Value:
     """The greatest size, as a float32: NaN if any is, and 0 if there are none."""
-    sizes = bitcast(f32(value), I32) & 0x7FFFFFFF  # as integers they rise in order, and NaN is last
-    return bitcast(maximum(highest(sizes, level), 0), F32)
+    own, bits = (value, I16) if value.type in HALVES else (f32(value), I32)
+    sizes = bitcast(own, bits) & np.iinfo(bits).max  # as integers they rise, and NaN is last
+    return f32(bitcast(maximum(highest(sizes, level), 0), own.type))
 
 
 def total(value: Value, level: Level = Level.GROUP) -> Value:

@@ -70,9 +70,12 @@ class Items:
             mask = first_lanes(span.count, span.lanes)
             code.call("void", "llvm.masked.store.v.p0", vector, address, "i32 1", mask)
         else:
-            spare = code.stack(stored_type(self.type, span.lanes))
-            spare.store(to_stored(vector, self.type, span.lanes, span.count))
-            self._copy(address, spare, span.lanes, span.count)
+            stored = to_stored(vector, self.type, span.lanes, span.count)
+            for is_whole in code.branches(span.count.equals(span.lanes)):
+                place = address if is_whole else code.stack(stored.type)
+                place.store(stored)
+                if not is_whole:
+                    self._copy(address, place, span.lanes, span.count)
 
     def prefetch(self, span: Span) -> None:
         """Asks for what will be read a little later. Past an array's end that does nothing."""

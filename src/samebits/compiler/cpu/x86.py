@@ -3,13 +3,22 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, reduce
 
+import numpy as np
+
 from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.ir import Function, Reg
 from samebits.compiler.lowering import Lowering, joined, llvm_type, shuffle
+from samebits.formula import where
 from samebits.formula.op import Op
 from samebits.formula.sums import high_product
-from samebits.formula.types import I16, I32, I64, U8
-from samebits.formula.value import Value, constant
+from samebits.formula.types import F32, I16, I32, I64, U8, Type
+from samebits.formula.value import Value, constant, node
+
+I8: Type = np.dtype(np.int8)
+
+
+def _packed(wide: Value, type: Type) -> Value:
+    return node(Op.NARROW, type, wide, constant(0, I16))
 
 
 def _factors(value: Value) -> tuple[Value, ...]:
@@ -40,10 +49,21 @@ class HostLowering(Lowering):
             return self._width == 8 and self.lanes > 16
         if _factors(value):
             return self.lanes % 2 == 0 and self._width > 0
+        if value.op is Op.CAST and value.args[0].type.name == "bfloat16":
+            return self._width == 8 and self.lanes % 8 == 0 and value.args[0].op is not Op.CAST
         return value.op is Op.TO_NEAREST and 0 < self._width <= self.lanes
 
     def _expanded(self, value: Value) -> Value:
-        return value if self._is_native(value) else super()._expanded(value)
+        if self._is_native(value):
+            return value
+        if self._width == 8 and self.lanes > 16 and value.type == U8:
+            match value:
+                case Value(op=Op.CAST, args=(wide,)) if wide.type == I32:
+                    return _packed(wide & 255, U8)
+                case Value(op=Op.WHERE, args=(Value(op=Op.LT, args=(wide, zero)), a, b)):
+                    if zero is constant(0, I32):  # packing keeps the sign
+                        return where(_packed(wide, I8) < 0, a, b)
+        return super()._expanded(value)
 
     def _operands(self, value: Value) -> tuple[Value, ...]:
         return (self._is_native(value) and _factors(value)) or super()._operands(value)
@@ -56,7 +76,9 @@ class HostLowering(Lowering):
         (source, *_), width = value.args, self._width
         starts = range(0, 1 << (self.lanes - 1).bit_length(), width)
         parts = [self._lanes(source, range(at, at + width)) for at in starts]
-        if value.op is Op.TO_NEAREST:
+        if value.op is Op.CAST:
+            results = [self._from_bfloat16(part) for part in parts]
+        elif value.op is Op.TO_NEAREST:
             results = [self._to_nearest(part) for part in parts]
         else:
             results = [
@@ -84,6 +106,13 @@ class HostLowering(Lowering):
     def _lanes(self, value: Value, lanes: Iterable[int]) -> Reg:
         """Beyond the last lane, any will do."""
         return shuffle(self[value], value.type, [lane % self.lanes for lane in lanes])
+
+    def _from_bfloat16(self, halves: Reg) -> Reg:
+        """Loading can fill both sides of a register, so one shuffle does the widening too."""
+        twice = shuffle(halves, I16, [*range(8)] * 2).to("bitcast", llvm_type(U8, 32))
+        picks = ", ".join(f"i8 {pick}" for i in range(0, 16, 2) for pick in (-1, -1, i, i + 1))
+        wide = self.code.call(twice.type, "llvm.x86.avx2.pshuf.b", twice, f"{twice.type} <{picks}>")
+        return wide.to("bitcast", llvm_type(F32, 8))
 
     def _to_nearest(self, floats: Reg) -> Reg:
         type = llvm_type(I32, self._width)

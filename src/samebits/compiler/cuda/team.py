@@ -65,6 +65,8 @@ def _wait_for_block(code: Function) -> None:
 def _exchange(value: Reg, words: int, members: Reg, distance: Reg) -> Reg:
     """`value` as the thread holds it whose number differs from this one's in the bit `distance`."""
     code, lane = value.code, distance.to("trunc", "i32")
+    if not words:
+        return _exchange(value.to("zext", "i32"), 1, members, distance).to("trunc", value.type)
     vector = value.to("bitcast", f"<{words} x i32>")
     for index in range(words):
         word = code.value("i32", f"extractelement {vector}, i32 {index}")
