@@ -14,7 +14,7 @@ from samebits.arguments import form_of, operand_argument
 from samebits.arrays.dispatch import call
 from samebits.compiler.reference import evaluate
 from samebits.dialects import fixed_point
-from samebits.formats import Int, format_of
+from samebits.formats import Block, Int, format_of
 from samebits.formula.types import F64, float_type
 from samebits.formula.value import Level, argument
 from samebits.libraries import framework_of
@@ -249,6 +249,8 @@ def parts(q: Quantized, name: str) -> Quantized:
     if not isinstance(q, tuple) or len(q) != 2:
         raise TypeError(f"{name} must be a Quantized(codes, params), not {type(q).__name__}.")
     if not isinstance(q[1], (Affine, Range)):
+        if isinstance(q[1], Dynamic) and isinstance(q[1].dtype, Block):
+            return _new(Quantized, (q[0], Dynamic(q[1].dtype.name, q[1].axis)))  # no importance
         raise TypeError(f"{name}.params must be an Affine or a Range, not {type(q[1]).__name__}.")
     return q
 

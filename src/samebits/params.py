@@ -8,9 +8,17 @@ import numpy as np
 
 from samebits import pytrees
 from samebits.arguments import check_shapes, form_of, least_and_greatest, operand_argument
-from samebits.dialects.grid import KINDS, AffineGrid, Grid, RangeGrid, TensorDivided, TensorScaled
+from samebits.dialects.grid import (
+    KINDS,
+    AffineGrid,
+    Grid,
+    RangeGrid,
+    TensorDivided,
+    TensorScaled,
+    Weighted,
+)
 from samebits.dialects.registry import measured_kind
-from samebits.formats import Float, Format, Int
+from samebits.formats import Block, Float, Format, Int
 from samebits.libraries import framework_of, torch_is_compiling
 from samebits.operators.request import Form, Given
 
@@ -221,7 +229,11 @@ class Range(Params):
 
 
 class Dynamic(Params):
-    """A grid that is measured from the input, by the dialect's own rule."""
+    """A grid that is measured from the input, by the dialect's own rule.
+
+    A block format such as Q4_K keeps its scales among its codes, so this is their grid too. Its
+    search may be given the `importance` of each weight of a row, as in llama.cpp's imatrix.
+    """
 
     __slots__ = ()
     _kind = Grid
@@ -232,10 +244,21 @@ class Dynamic(Params):
         axis: Axes = None,
         block_size: Axes = None,
         symmetric: bool = False,
+        *,
+        importance: Any = None,
     ) -> None:
         self._values = ()
         pytrees.register_if_possible()
-        self._form = form_of("Dynamic", Grid, dtype, axis, block_size, True, symmetric)
+        self._form = form = form_of("Dynamic", Grid, dtype, axis, block_size, True, symmetric)
+        if importance is not None:
+            if not isinstance(form.codes, Block):
+                raise ValueError(f"Dynamic: importance is for GGUF's formats, not {form.codes}.")
+            self._values = (operand_argument(importance, "Dynamic: importance", real=True),)
+            self._form = form._replace(kind=Weighted)
+
+    @property
+    def scale(self) -> None:
+        return None
 
     @property
     def symmetric(self) -> bool:
@@ -246,12 +269,12 @@ class Quantized(NamedTuple):
     """Codes, and the grid that they are on."""
 
     codes: Any
-    params: Affine | Range
+    params: Affine | Range  # or, for a block format, the Dynamic that names it
 
 
 _BY_KIND: dict[type[Grid], type[Params]] = {own._kind: own for own in Params.__subclasses__()}
 pytrees.waiting += _BY_KIND.values()
-_BY_KIND |= {TensorScaled: Affine, TensorDivided: Affine}
+_BY_KIND |= {TensorScaled: Affine, TensorDivided: Affine, Weighted: Dynamic}
 
 
 def grid_of(form: Form, values: tuple[Any, ...]) -> Any:

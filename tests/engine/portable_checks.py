@@ -7,7 +7,7 @@ import numpy as np
 import samebits as sb
 from samebits.compiler.cpu.isa import host
 from tests.engine import contraction_checks
-from tests.support import calls
+from tests.support import blocks, calls
 from tests.support.bits import arrays_in, assert_same_results
 from tests.support.guard_pages import guarded_calls
 from tests.support.interpreter import interpreted
@@ -27,6 +27,7 @@ def every_call():
         yield from calls.every_operator("pytorch", layout[0], np.float32, "int8", *layout[1:])
     for grid in calls.WEIGHT_GRIDS[1::3]:
         yield from calls.on_weights(*grid)[:2]
+    yield from blocks.some_calls(["Q5_0", "Q4_K"])
     yield sb.quantize, calls.tensor(6_400_003), sb.Affine(0.1, 3), "pytorch"
     yield from guarded_calls(range(1, 40))
 

@@ -36,7 +36,7 @@ def arrays_in(result):
         return [result.min, result.max]
     if isinstance(result, tuple | list):
         return [array for item in result for array in arrays_in(item)]
-    return [] if result is None else [result]
+    return [] if result is None or isinstance(result, sb.Dynamic) else [result]
 
 
 def assert_same_results(actual, expected):

@@ -10,7 +10,17 @@ from samebits.formula.types import float_type
 from samebits.operators.catalogue import example, public_operators
 
 
-def assembly(op: str, dialect: str, target: str, dtype: str, real: str, axis: int | None) -> str:
+def assembly(
+    op: str,
+    dialect: str,
+    target: str,
+    dtype: str,
+    real: str,
+    axis: int | None,
+    weighted: bool = False,
+) -> str:
     operator = operator_of("inspect", op, public_operators().values())
-    problem = example(operator, find(dialect), format_of(dtype), float_type(real), axis).problem
+    problem = example(
+        operator, find(dialect), format_of(dtype), float_type(real), axis, weighted
+    ).problem
     return cpu.assembly(problem, host()) if target == "cpu" else cuda.assembly(problem, target)

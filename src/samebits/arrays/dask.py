@@ -11,10 +11,12 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.core import normalize_chunks
 
 from samebits.arrays import numpy as numpy_adapter
+from samebits.compiler.block.problem import BlockProblem
 from samebits.compiler.problem import Grouping, Problem, Spec, is_packed
-from samebits.dialects.grid import Extremes, Grid, TensorPeak
+from samebits.dialects.grid import Extremes, Grid, TensorPeak, Weighted
 from samebits.formula.types import Array, Type
 from samebits.formula.value import Level
 from samebits.operators.binding import bind
@@ -36,6 +38,8 @@ def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[
     if any(np.isnan(np.shape(operand)).any() for operand in operands):
         raise ValueError(f"{request.call}: chunk sizes are unknown. Call compute_chunk_sizes().")
     problem = _problem(request, operands)
+    if isinstance(problem, BlockProblem):
+        return [_map_blocks(request, operands, problem)]
     graph, count = problem.graph, len(request.operator.tensors)
     if graph.has_totals or any(map(is_packed, graph.inputs + graph.outputs)):
         raise TypeError(
@@ -121,6 +125,31 @@ def _map(request: Request, operands: Sequence[Any], chunks: Chunks, index: int =
     own_chunks = _group_chunks(problem, chunks) if result.level == Level.GROUP else chunks
     function, sizes = partial(_result, request, index), dict(enumerate(own_chunks))
     return da.blockwise(function, axes, *pairs, meta=meta, align_arrays=False, adjust_chunks=sizes)
+
+
+def _map_blocks(request: Request, operands: Sequence[Any], problem: BlockProblem) -> Any:
+    """For a block format. With importance a chunk has whole rows, as some formats sum them."""
+    axis, count, (result,) = problem.axis, problem.group_shape[problem.axis], problem.results
+    lead = next(operand for operand in operands if isinstance(operand, da.Array))
+    each = lead.chunksize[axis] * count // max(lead.shape[axis], 1)
+    runs = normalize_chunks(-1 if request.forms[0].kind is Weighted else max(each, 1), (count,))[0]
+
+    def chunks(spec: Spec) -> Chunks:
+        own = tuple(run * spec.shape[axis] // max(count, 1) for run in runs)
+        others = zip(spec.shape, lead.chunks, strict=True)
+        return tuple(own if a == axis else (1,) if n == 1 else c for a, (n, c) in enumerate(others))
+
+    pairs = zip(operands, problem.specs, strict=True)
+    arrays = [da.asarray(own).reshape(spec.shape).rechunk(chunks(spec)) for own, spec in pairs]
+    meta, axes = np.empty((0,) * lead.ndim, result.type), tuple(range(lead.ndim))
+    return da.blockwise(
+        partial(_result, request, 0),
+        axes,
+        *(item for array in arrays for item in (array, axes)),
+        meta=meta,
+        align_arrays=False,
+        adjust_chunks=dict(enumerate(chunks(result))),
+    )
 
 
 def _chunk_extremes(form: Form, others: tuple[int, ...], x: Array) -> Array:

@@ -216,6 +216,9 @@ def inspect(
     dtype: options.Dtype = "int8",
     float_type: Annotated[str, typer.Option(help="The type of the floats.")] = "float32",
     axis: options.Axis = None,
+    importance: Annotated[
+        bool, typer.Option("--importance", help="For a GGUF format, the search that takes it.")
+    ] = False,
 ) -> None:
     """Print the assembly or PTX that is generated for an operator."""
-    typer.echo(assembly(op, dialect, target, dtype, float_type, axis))
+    typer.echo(assembly(op, dialect, target, dtype, float_type, axis, importance))

@@ -1,4 +1,4 @@
 """Drop-in modules: each runtime's own names, arguments and defaults, for any supported array.
 
-None of them imports its runtime. Quantized results are plain integer arrays.
+Only `gguf` imports its namesake. Quantized results are plain integer arrays.
 """

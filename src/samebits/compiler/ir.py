@@ -211,6 +211,9 @@ class Function:
 
     @contextmanager
     def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Reg]:
+        if (start, stop) == (0, 1):
+            yield self.literal(0)
+            return
         counter = Variable(start if isinstance(start, Reg) else self.literal(start))
         with self.loop() as leave_if:
             index = counter.get()

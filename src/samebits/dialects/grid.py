@@ -117,6 +117,14 @@ class RangeGrid(Grid):
 
 
 @dataclass(frozen=True, eq=False)
+class Weighted(Grid):
+    """A block format's, to be searched for with more care where `importance` is large."""
+
+    parameters = (Parameter("importance"),)
+    importance: Value
+
+
+@dataclass(frozen=True, eq=False)
 class Extremes(Grid):
     """Of data that was seen before, for a dialect to measure a grid from."""
 

@@ -5,6 +5,7 @@ from samebits.dialects import (
     executorch,
     litert,
     litert_tails,
+    llama_cpp,
     microscaling,
     modelopt,
     mxnet,
@@ -42,6 +43,7 @@ _RUNTIMES = (
     compressed_tensors,
     modelopt,
     microscaling,
+    llama_cpp,
 )
 REGISTRY: dict[str, Dialect] = {
     dialect.name: dialect for runtime in _RUNTIMES for dialect in runtime.DIALECTS

@@ -1,11 +1,12 @@
 """What codes can be: their limits, and how a number is stored as one."""
 
+from samebits.formats.block import BLOCKS, Block
 from samebits.formats.floating import ELEMENTS, MX, NVFP4, Float
 from samebits.formats.format import Format
 from samebits.formats.integer import Int
 from samebits.formula.types import type_name
 
-_RECORDS: tuple[Format, ...] = (*ELEMENTS.values(), *MX, NVFP4)
+_RECORDS: tuple[Format, ...] = (*ELEMENTS.values(), *MX, NVFP4, *BLOCKS)
 NAMED = {record.spelling.lower(): record for record in _RECORDS}
 
 
@@ -22,4 +23,4 @@ def format_of(dtype: object) -> Format:
         raise type(error)(f"{error} The other formats are {others}.") from None
 
 
-__all__ = ["Float", "Format", "Int", "format_of"]
+__all__ = ["BLOCKS", "Block", "Float", "Format", "Int", "format_of"]

@@ -62,7 +62,7 @@ def substitute(results: Iterable[Value], changes: Mapping[Value, Value]) -> tupl
     for value in steps_to(results, stop=changes.__contains__):
         if value not in rebuilt:
             args = (rebuilt[arg] for arg in value.args)
-            fixed = value.op in (Op.INPUT, Op.REPEAT, *REDUCTIONS)
+            fixed = value.op in (Op.INPUT, Op.REPEAT, Op.CARRIED, *REDUCTIONS)
             level = value.level if fixed else None
             rebuilt[value] = node(value.op, value.type, *args, level=level, label=value.label)
     return tuple(rebuilt[result] for result in results)

@@ -1,7 +1,7 @@
 """The rules for the types and shapes of operands. Whatever passes them is safe to run."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import NoReturn, cast
 
@@ -9,11 +9,12 @@ import numpy as np
 
 from samebits.compiler import reference
 from samebits.compiler.problem import Grouping, Problem, Spec, is_packed, result_spec
-from samebits.dialects.grid import Broadcast, RangeGrid
+from samebits.dialects.grid import Broadcast, Grid, RangeGrid
 from samebits.formats import Float, Int
 from samebits.formula.graph import Graph
 from samebits.formula.types import INTEGERS, SMALL_FLOATS, U8, Shape, Type, is_real
 from samebits.formula.value import Level, Value, argument
+from samebits.operators.blocks import block_problem
 from samebits.operators.request import Form, Request
 from samebits.operators.shapes import Lengths
 from samebits.operators.trace import traced
@@ -64,6 +65,11 @@ def _bind(request: Request, specs: tuple[Spec, ...], out: Spec | None) -> Bindin
     if operator.binder:
         return operator.binder(request, specs, out)
     shape = cast(Shape, _result_shape(request, [spec.shape for spec in specs]))
+    if format := request.blocks:
+        problem, messages = block_problem(request, format, specs, out)
+        if out is not None:
+            check_out(out, problem.graph.outputs[0], replace(problem, out=None).results[0].shape)
+        return Binding(problem, request.call, messages)
     for value, (name, spec) in zip(arguments, tensors.items(), strict=True):
         if is_packed(value):
             _check_packed(name, spec, result_spec(value, shape), shape)
@@ -90,6 +96,13 @@ def outline(
     if not any(None in shape for shape in shapes):
         specs = list(map(Spec.dense, types, cast(list[Shape], shapes)))
         return [(spec.type, spec.shape) for spec in bind(request, specs).problem.results]
+    if format := request.blocks:
+        # An unknown length stands for one that suits weights and bytes alike, and any importance.
+        count, lead = len(request.operator.tensors), shapes[0]
+        whole = tuple(format.block_size * format.nbytes if n is None else n for n in lead)
+        plain = request._replace(forms=(request.forms[0]._replace(kind=Grid),))
+        ((type, lengths),) = outline(plain, types[:count], [whole] * count)
+        return [(type, tuple(own and n for own, n in zip(lead, lengths, strict=True)))]
     # With every length 1 the types and ranks come out right. The real call checks the lengths.
     shape = _result_shape(request, shapes)
     small = [Spec.dense(type, (1,) * len(own)) for type, own in zip(types, shapes, strict=True)]

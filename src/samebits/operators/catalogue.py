@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from samebits.compiler.problem import Grouping, Spec
 from samebits.dialects.common import dequantize_in_float32
 from samebits.dialects.dialect import Dialect, Formula, Verified
-from samebits.dialects.grid import AffineGrid, Grid
+from samebits.dialects.grid import AffineGrid, Grid, Weighted
 from samebits.dialects.measuring import observer_rule
 from samebits.dialects.registry import REGISTRY, find
-from samebits.formats import Format, Int
+from samebits.formats import Block, Format, Int
 from samebits.formula import F32, F64, FLOATS, Value, f32, trunc, widen
 from samebits.formula.types import I64, Shape, Type
 from samebits.operators.binding import Binding, bind
@@ -56,9 +56,18 @@ def _describe(dialect: Dialect) -> DialectInfo:
 
 
 def example(
-    operator: Operator, dialect: Dialect, codes: Format, real: Type, axis: int | None = None
+    operator: Operator,
+    dialect: Dialect,
+    codes: Format,
+    real: Type,
+    axis: int | None = None,
+    weighted: bool = False,
 ) -> Binding:
     """The operator on matrices, with the dialect's own kind of grid."""
+    if isinstance(codes, Block):
+        return _on_blocks(operator, dialect, codes, real, axis, weighted)
+    if weighted:
+        raise ValueError(f"importance is for GGUF's formats, not {codes}.")
     grouping = Grouping(() if axis is None else (axis,))
     kind = Grid if operator.gives is Gives.GRID else find(dialect.name, codes).grid
     form = Form(kind, codes.spelling, grouping)
@@ -74,6 +83,18 @@ def example(
             specs.append(Spec.dense(F32, (_EXAMPLE[axis % 2],)))
     specs += [Spec(F64, (), None)] * (operator.gives is Gives.GRADIENTS)
     return bind(Request(operator, dialect.name, forms, operator.giving(real)), specs)
+
+
+def _on_blocks(
+    operator: Operator, dialect: Dialect, codes: Block, real: Type, axis: int | None, weighted: bool
+) -> Binding:
+    length = codes.block_size * codes.nbytes  # which suits weights and bytes alike
+    grouping = Grouping((-1 if axis is None else axis,), (codes.block_size,))
+    form = Form(Weighted if weighted else Grid, codes.spelling, grouping)
+    types = [codes.storage if holds is CODES else real for holds in operator.tensors.values()]
+    specs = [Spec.dense(type, (length, length)) for type in types]
+    request = Request(operator, dialect.name, (form,), operator.giving(real))
+    return bind(request, specs + [Spec.dense(F32, (length,))] * weighted)
 
 
 def register_dialect(

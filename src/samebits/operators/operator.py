@@ -67,6 +67,7 @@ class Operator:
     tensors: Mapping[str, Holds]
     gives: Gives
     graph: Callable[..., Sequence[Value]] = lambda *_: ()  # (trace, *tensors) -> results
+    on_blocks: Callable[..., Sequence[Value]] | None = None  # the same, for a block format
     # For a nest of its own, in place of the graph and of the rules for elementwise operands.
     binder: "Callable[[Request, tuple[Spec, ...], Spec | None], Binding] | None" = None
     adapter: str | None = None  # the module in `arrays` that runs it, whatever the library

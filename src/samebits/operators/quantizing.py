@@ -9,7 +9,7 @@ from samebits.formats import Float
 from samebits.formula import Value, bitcast
 from samebits.formula.primitives import peak
 from samebits.formula.types import U8, float_type
-from samebits.operators import float_grids, parameters
+from samebits.operators import blocks, float_grids, parameters
 from samebits.operators.operator import CODES, REALS, Gives, Operator
 from samebits.operators.trace import Trace, per_element, per_group
 
@@ -50,6 +50,7 @@ QUANTIZE = Operator(
     tensors={"x": REALS},
     gives=Gives.CODES,
     graph=_quantize,
+    on_blocks=blocks.quantize,
     formula="quantize",  # (x, grid) -> code
 )
 DEQUANTIZE = Operator(
@@ -58,6 +59,7 @@ DEQUANTIZE = Operator(
     gives=Gives.FLOATS,
     attributes=Floats(),
     graph=_dequantize,
+    on_blocks=blocks.dequantize,
     formula="dequantize",  # (code, grid) -> float
 )
 CALIBRATE = Operator(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from samebits.compiler.problem import Grouping
 from samebits.dialects.grid import KINDS, Grid
-from samebits.formats import Format, format_of
+from samebits.formats import Block, Format, format_of
 from samebits.libraries import torch_is_compiling
 from samebits.operators.operator import Operator, operator_named
 
@@ -47,6 +47,12 @@ class Request(NamedTuple):
     @property
     def call(self) -> str:
         return self.operator.call
+
+    @property
+    def blocks(self) -> Block | None:
+        """The format, if the request is one for the block nest."""
+        codes = self.forms[0].codes if self.operator.on_blocks else None
+        return codes if isinstance(codes, Block) else None
 
     def flattened(self) -> tuple[object, ...]:
         """As plain tuples, which a tracer can treat as a constant. `parsed` reads their JSON."""

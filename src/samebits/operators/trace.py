@@ -91,7 +91,8 @@ def trace_anew(
     for form in request.forms:
         check_offered(request, form.codes)
     trace = Trace(request, arguments[count:], broadcast)
-    return trace.finished(operator.graph(trace, *arguments[:count], *facts))
+    build = (request.blocks and operator.on_blocks) or operator.graph
+    return trace.finished(build(trace, *arguments[:count], *facts))
 
 
 traced: Callable[..., tuple[Graph, tuple[str, ...]]] = lru_cache(maxsize=4096)(trace_anew)

@@ -12,6 +12,7 @@ from samebits.formula import Value, cast, f32, is_nan, where, widen
 from samebits.formula.primitives import total
 from samebits.formula.types import BOOL
 from samebits.formula.value import Level
+from samebits.operators import blocks
 from samebits.operators.operator import REALS, Gives, Operator, Passes, packed
 from samebits.operators.parameters import with_rounded_zero_point
 from samebits.operators.request import Form, Request
@@ -96,7 +97,9 @@ def _passes(request: Request, parameters_need_gradients: bool) -> Passes:
     learns = own.learnable or parameters_need_gradients
     attributes = Training(learnable=learns, switched=own.switched, sums_shared=True)
     backward = Request(FAKE_QUANTIZE_GRAD, request.dialect, (form,), attributes)
-    if own.learnable:
+    if request.blocks and learns:
+        raise ValueError("fake_quantize: importance has no gradient, so detach it.")
+    if own.learnable or request.blocks:
         return Passes(backward)
     if not learns and find(request.dialect, form.codes).has("scaled_gradient"):
         return Passes(backward)
@@ -118,6 +121,7 @@ FAKE_QUANTIZE = Operator(
     gives=Gives.FLOATS,
     attributes=Training(),
     graph=_fake_quantize,
+    on_blocks=blocks.fake_quantize,
     gradient=_passes,
     formula="fake_quantize",
     is_derivable=True,
@@ -129,6 +133,7 @@ FAKE_QUANTIZE_GRAD = Operator(
     attributes=Training(learnable=True),
     single=lambda parameters: max(parameters, default=()),  # as the parameters have: () or (1,)
     graph=_fake_quantize_grad,
+    on_blocks=blocks.straight_through,
     formula="inside",
     is_derivable=True,
 )

@@ -16,6 +16,7 @@ from samebits.formula.types import PACKED_BITS, Type
 
 CACHE_LINE = 64
 PREFETCH_BYTES = 4096
+STREAM_FROM_BYTES = 24 << 20  # more than this, read and written, will not stay in cache
 STREAMING = "!0 = !{i32 1}\n"
 
 

@@ -7,12 +7,13 @@ from typing import cast
 import numpy as np
 
 from samebits.compiler import llvm
+from samebits.compiler.cpu import block_kernel  # noqa: F401  (it registers its work)
 from samebits.compiler.cpu.bundles import BUNDLE, bundled_length
 from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.cpu.jit import jit
 from samebits.compiler.cpu.layer_work import layer_work
 from samebits.compiler.cpu.map_kernel import KernelSpec, can_shift_lanes
-from samebits.compiler.cpu.memory import CACHE_LINE
+from samebits.compiler.cpu.memory import CACHE_LINE, STREAM_FROM_BYTES
 from samebits.compiler.cpu.spans import STEP
 from samebits.compiler.cpu.strided import walk_record
 from samebits.compiler.cpu.work import Kernel, Step, Word, Work, work
@@ -24,7 +25,6 @@ from samebits.formula.types import Array
 from samebits.formula.value import Level
 
 ELEMENTS_PER_THREAD = 16384  # fewer are done before another thread could start on them
-STREAM_FROM_BYTES = 24 << 20  # more than this, read and written, will not stay in cache
 
 
 class Loaded:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, singledispatch
 
+from samebits.compiler.block.problem import BlockProblem
+from samebits.compiler.cuda import block_kernel
 from samebits.compiler.cuda.driver import Device
 from samebits.compiler.cuda.launcher import Launch, Loaded
 from samebits.compiler.cuda.map_kernel import KernelSpec
@@ -54,6 +56,12 @@ def _launch(stage: Stage, problem: Problem, offsets: Sequence[int]) -> Launch:
         own.batch,
     )
     return Launch(spec, own.blocks, own.threads, words, slots)
+
+
+@launches.register
+def _of_blocks(problem: BlockProblem, offsets: Sequence[int]) -> Launches:
+    own, scratch = list(map(block_kernel.launch, problem.stages)), problem.scratch
+    return (own, [0], scratch.nbytes) if scratch else (own, [], 0)
 
 
 class Program:

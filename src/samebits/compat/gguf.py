@@ -1,0 +1,79 @@
+"""`gguf.quantize` and `gguf.dequantize`, with the K-quants and importance that the package lacks.
+
+The bytes are those of llama.cpp's C code. Types that samebits has no kernels for, such as F16 and
+MXFP4, are left to the package.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType, LazyNumpyTensor
+
+from samebits import functions
+from samebits.formats import BLOCKS
+from samebits.params import Dynamic, Quantized
+
+__all__ = ["GGMLQuantizationType", "QuantError", "dequantize", "quantize"]
+_GRIDS = {format.name: Dynamic(format.name) for format in BLOCKS}
+
+
+class QuantError(gguf.QuantError, ValueError):
+    """Rows that are not whole blocks. Converters catch the package's, and fall back to F16."""
+
+
+def quantize(data: Any, qtype: GGMLQuantizationType | str, importance: Any = None) -> Any:
+    """Each row's blocks, as uint8. `importance` has a value for each column, as an imatrix does.
+
+    For a stack of experts it may have a row of them for each.
+    """
+    type, shape = _type("quantize", qtype), np.shape(data)
+    if type.name not in _GRIDS:
+        return gguf.quantize(data, type)
+    size, _ = gguf.GGML_QUANT_SIZES[type]
+    if shape and shape[-1] is not None and shape[-1] % size:
+        raise QuantError(
+            f"quantize: data has shape {tuple(shape)}, but {type.name} needs rows of a multiple "
+            f"of {size} weights."
+        )
+    if isinstance(data, LazyNumpyTensor):
+        later = partial(quantize, qtype=type, importance=importance)
+        return _lazily(later, data, np.uint8, gguf.quant_shape_to_byte_shape(shape, type))
+    if isinstance(data, np.ndarray) and data.dtype.kind in "iub":
+        data = data.astype(np.float32)
+    grid = _GRIDS[type.name] if importance is None else Dynamic(type.name, importance=importance)
+    return functions.quantize(data, grid, "llama.cpp").codes
+
+
+def dequantize(data: Any, qtype: GGMLQuantizationType | str) -> Any:
+    """The float32 weights that rows of blocks stand for."""
+    type = _type("dequantize", qtype)
+    if type.name not in _GRIDS:
+        return gguf.dequantize(data, type)
+    if isinstance(data, LazyNumpyTensor):
+        shape = gguf.quant_shape_from_byte_shape(data.shape, type)
+        return _lazily(partial(dequantize, qtype=type), data, np.float32, shape)
+    if isinstance(data, np.ndarray) and data.dtype == np.int8:
+        data = data.view(np.uint8)
+    return functions.dequantize(Quantized(data, _GRIDS[type.name]), "llama.cpp")  # type: ignore[arg-type]
+
+
+def _type(call: str, qtype: GGMLQuantizationType | str) -> GGMLQuantizationType:
+    try:
+        if isinstance(qtype, str):
+            return GGMLQuantizationType[qtype.upper()]
+        return GGMLQuantizationType(qtype)
+    except (KeyError, ValueError):
+        raise ValueError(
+            f"{call}: qtype must be a GGMLQuantizationType or the name of one, such as "
+            f"{', '.join(_GRIDS)}, not {qtype!r}."
+        ) from None
+
+
+def _lazily(
+    function: Callable[[Any], Any], data: LazyNumpyTensor, dtype: type, shape: tuple[int, ...]
+) -> LazyNumpyTensor:
+    meta = LazyNumpyTensor.meta_with_dtype_and_shape(dtype, shape)
+    return LazyNumpyTensor(meta=meta, args=(data,), func=function)

@@ -1,0 +1,1 @@
+"""The block nest: one lane for each block, with loops, ordered sums and records of bytes."""
