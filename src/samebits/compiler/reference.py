@@ -46,6 +46,7 @@ _STEPS: dict[Op, Callable[..., Any]] = {
     Op.DIV: np.divide,
     Op.FMA: _fma,
     Op.SQRT: np.sqrt,
+    Op.HIGH_PRODUCT: lambda a, b: (a.astype(np.int64) * b + 2**30) >> 31,
     Op.NEG: np.negative,
     Op.ABS: np.abs,
     Op.COPYSIGN: np.copysign,

@@ -21,6 +21,7 @@ class Op(Enum):
     INDEX, LOOP, CARRIED, FINAL, TRAIL = auto(), auto(), auto(), auto(), auto()
     TABLE, AT, FIELD, RECORD, ROW_SUM = auto(), auto(), auto(), auto(), auto()
     TO_NEAREST, NARROW = auto(), auto()  # only the compiler's rewrites make these
+    HIGH_PRODUCT = auto()  # only shortcuts have it
 
     def __str__(self) -> str:
         return self.name.lower()

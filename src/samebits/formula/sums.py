@@ -2,9 +2,9 @@
 
 from enum import Enum, auto
 
-from samebits.formula.primitives import i32, i64
+from samebits.formula.op import Op
 from samebits.formula.types import F64, I32, Type
-from samebits.formula.value import Level, Value, argument
+from samebits.formula.value import Level, Value, argument, step
 
 CHANNEL = argument("channel", I32, Level.GROUP)
 # Of a window among all of them.
@@ -20,7 +20,7 @@ def sums(type: Type) -> Value:
 
 def high_product(a: Value, b: Value) -> Value:
     """Of two int32s: a * b / 2^31, with ties going up. Processors have quick ways to do this."""
-    return i32((i64(a) * i64(b) + 2**30) >> 31)
+    return step(Op.HIGH_PRODUCT, a, b, takes=(I32,))
 
 
 class Pairing(Enum):

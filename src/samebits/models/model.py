@@ -1,12 +1,14 @@
 """A model that users load and run."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from stat import S_ISREG
+
+import numpy as np
 
 from samebits.dialects.registry import find
 from samebits.formula.types import Array, Shape
@@ -24,6 +26,7 @@ class Model:
         self.path, self.graph = path, graph
         self.runner = lru_cache(_KEPT_RUNNERS)(self._new_runner)
         self._warned: set[str] = set()
+        self._last: tuple[object, str, Callable[[feeds.Feed], feeds.Feed]] = (None, "", dict)
 
     @property
     def inputs(self) -> Mapping[str, Tensor]:
@@ -52,12 +55,20 @@ class Model:
         self, inputs: feeds.Inputs, dialect: str, all_tensors: bool = False
     ) -> dict[str, Array]:
         """The outputs by name or, with `all_tensors`, every tensor that a node gives."""
+        # The usual call, on one array, skips the checks that one like it has passed.
+        key = None
+        if type(inputs) is np.ndarray and type(dialect) is str and all_tensors is False:
+            key, last, name, runner = (dialect, inputs.dtype, inputs.shape), *self._last
+            if key == last:
+                return runner({name: inputs})
         arrays = feeds.named(self.graph, inputs)
         shapes = tuple([array.shape for array in arrays.values()])
         runner = self.runner(find(dialect).name, shapes, bool(all_tensors))
         if dialect not in self._warned and (caveat := self.caveat(dialect)):
             warnings.warn(f"{self.path.name}: {caveat}", RuntimeDiffersWarning, stacklevel=2)
         self._warned.add(dialect)
+        if key and (name := next(iter(arrays))) and arrays[name] is inputs:
+            self._last = key, name, runner
         return runner(arrays)
 
     def _new_runner(self, dialect: str, shapes: Sequence[Shape], all_tensors: bool) -> Runner:

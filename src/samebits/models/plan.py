@@ -10,17 +10,14 @@ import numpy as np
 
 from samebits.arrays import numpy as numpy_adapter
 from samebits.arrays.dispatch import execute
-from samebits.compiler import reference
-from samebits.compiler.problem import Problem, Spec, memory_order
+from samebits.compiler.problem import Spec, memory_order
 from samebits.dialects.registry import find
-from samebits.formula.graph import Graph as FormulaGraph
 from samebits.formula.types import Array, Shape, Type
-from samebits.formula.value import Level
 from samebits.models import plain
 from samebits.models.graph import Graph, Node, Port, RefusalError, fits
 from samebits.models.grids import BYTES, Bound, bound
 from samebits.models.views import Operand, View, broadcast, is_dense
-from samebits.operators.binding import Binding, bind
+from samebits.operators.binding import bind
 from samebits.operators.operator import Operator
 from samebits.operators.request import Request
 
@@ -47,23 +44,6 @@ class Plan:
 
 def spec_of(operand: Operand | float) -> Spec:
     return operand.spec if isinstance(operand, View) else numpy_adapter.spec_of(operand)
-
-
-def checked(binding: Binding, operands: Sequence[Operand | float]) -> Problem:
-    """A kernel would check its parameters as it runs. Constant ones are checked now."""
-    problem = binding.problem
-    pairs = zip(problem.arguments, operands, strict=True)
-    known = {
-        value: own
-        for value, own in pairs
-        if value.level < Level.ELEMENT and not isinstance(own, View)
-    }
-    for index, check in enumerate(problem.graph.checks):
-        if known.keys() >= set(FormulaGraph((check,)).inputs):
-            arrays = {value: np.asarray(own) for value, own in known.items()}
-            if not reference.evaluate((check,), arrays)[check].all():
-                binding.fail(1 << index)
-    return problem
 
 
 class Planner:
@@ -209,7 +189,7 @@ class Planner:
         request = Request(operator, (dialect or self.dialect) if forms else "", forms, attributes)
         operands = (*tensors, *(value for grid in grids for value in grid.values), *numbers)
         place = None if out is None else spec_of(out)
-        specs = checked(bind(request, list(map(spec_of, operands)), place), operands).results
+        specs = bind(request, list(map(spec_of, operands)), place).checked(operands).results
         results: list[Operand]
         if is_constant := not any(isinstance(own, View) for own in (*operands, out)):
             for spec in specs[out is not None :]:

@@ -16,7 +16,8 @@ from samebits.compiler.ir import Function, Reg, Variable
 from samebits.formula.types import Array
 
 # Scratch memory: for the whole chain, and for one thread within one step.
-SHARED, OWN = -2, -1
+SHARED, OWN = -3, -2
+ANYWHERE = -1  # its offset is an address
 LONG_CYCLES = 30_000  # from here on it is worth releasing the GIL
 PATIENCE = 24  # spins, before a thread helps the others
 _APART = 2 * CACHE_LINE  # processors fetch lines in pairs
@@ -53,7 +54,7 @@ def chained(links: Sequence[Link], arrays: int, shared_bytes: int = 0) -> Work:
                     own * (buffer.array == OWN),
                 ]
             else:
-                words += [-1, buffer, 0]
+                words += [ANYWHERE, buffer, 0]
         records.append(words)
     steps = [
         Step(_Reset(), 1, 1, False, [threads, arrays]),

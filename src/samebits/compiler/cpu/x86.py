@@ -10,7 +10,6 @@ from samebits.compiler.ir import Function, Reg
 from samebits.compiler.lowering import Lowering, joined, llvm_type, shuffle
 from samebits.formula import where
 from samebits.formula.op import Op
-from samebits.formula.sums import high_product
 from samebits.formula.types import F32, I16, I32, I64, U8, Type
 from samebits.formula.value import Value, constant, node
 
@@ -19,17 +18,6 @@ I8: Type = np.dtype(np.int8)
 
 def _packed(wide: Value, type: Type) -> Value:
     return node(Op.NARROW, type, wide, constant(0, I16))
-
-
-def _factors(value: Value) -> tuple[Value, ...]:
-    """Those of a `high_product`, or none if the value is anything else."""
-    step = value
-    for op in (Op.CAST, Op.SHR, Op.ADD):
-        if step.op is not op:
-            return ()
-        step = step.args[0]
-    found = tuple(own.args[0] for own in step.args if own.op is Op.CAST and own.args[0].type == I32)
-    return found if len(found) == 2 and value is high_product(*found) else ()
 
 
 class HostLowering(Lowering):
@@ -47,7 +35,7 @@ class HostLowering(Lowering):
     def _is_native(self, value: Value) -> bool:
         if value.op is Op.NARROW:
             return self._width == 8 and self.lanes > 16
-        if _factors(value):
+        if value.op is Op.HIGH_PRODUCT:
             return self.lanes % 2 == 0 and self._width > 0
         if value.op is Op.CAST and value.args[0].type.name == "bfloat16":
             return self._width == 8 and self.lanes % 8 == 0 and value.args[0].op is not Op.CAST
@@ -65,14 +53,11 @@ class HostLowering(Lowering):
                         return where(_packed(wide, I8) < 0, a, b)
         return super()._expanded(value)
 
-    def _operands(self, value: Value) -> tuple[Value, ...]:
-        return (self._is_native(value) and _factors(value)) or super()._operands(value)
-
     def _emit(self, value: Value) -> Reg:
         if not self._is_native(value):
             return super()._emit(value)
-        if factors := _factors(value):
-            return self._high_product(*(self[factor] for factor in factors))
+        if value.op is Op.HIGH_PRODUCT:
+            return self._high_product(*(self[factor] for factor in value.args))
         (source, *_), width = value.args, self._width
         starts = range(0, 1 << (self.lanes - 1).bit_length(), width)
         parts = [self._lanes(source, range(at, at + width)) for at in starts]
