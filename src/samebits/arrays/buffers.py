@@ -45,22 +45,15 @@ _idle: dict[int, deque[_Lease]] = {}
 _changing = threading.Lock()
 
 
-def allocator(spec: Spec) -> Callable[[], NDArray[Any]]:
-    if spec.nbytes < POOLED_FROM_BYTES:
+def allocator(spec: Spec, *, aligned: bool = False) -> Callable[[], NDArray[Any]]:
+    """A large array starts on a cache line, and with `aligned` so does any."""
+    if spec.nbytes < POOLED_FROM_BYTES and not aligned:
         if spec == Spec.dense(spec.type, spec.shape):
             return partial(np.empty, spec.shape, spec.type)
         return partial(_new_array, spec.shape, spec.type, None, 0, spec.strides)
-    granule = 1 << (spec.nbytes.bit_length() - 4)
-    size = -(-spec.nbytes // granule) * granule
+    granule = max(1 << spec.nbytes.bit_length() >> 4, CACHE_LINE)
+    size = max(-(-spec.nbytes // granule), 1) * granule
     return partial(_pooled, *spec, size, _idle.setdefault(size, deque()))
-
-
-def aligned(spec: Spec) -> NDArray[Any]:
-    """An array that starts on a cache line, however small."""
-    if spec.nbytes >= POOLED_FROM_BYTES:
-        return allocator(spec)()
-    buffer = np.empty(spec.nbytes + CACHE_LINE, np.uint8)
-    return np.ndarray(spec.shape, spec.type, buffer, -buffer.ctypes.data % CACHE_LINE, spec.strides)
 
 
 def release_memory() -> None:

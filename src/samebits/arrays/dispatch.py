@@ -28,7 +28,7 @@ def call(
 ) -> list[Any]:
     """Every result of the operator. `out` takes the first."""
     found, kind = None, type(tensors[0])
-    mode = True if kind is ndarray else _eager_mode(kind)
+    mode = True if kind is ndarray else _eager_mode(kind, operator)
     if mode is not None and out is None and not operator.adapter:
         found = repeating.repeat(operator, dialect, tensors, grids, attributes, numbers, mode)
         if type(found) is list:
@@ -48,9 +48,10 @@ def call(
     return execute(request, operands, out)
 
 
-def _eager_mode(kind: type) -> bool | None:
+def _eager_mode(kind: type, operator: Operator) -> bool | None:
     """What else a repeated call depends on; or None if such arrays never take that path."""
-    return _adapter("torch").eager_mode() if framework_of(kind) == "torch" else None
+    is_torch = framework_of(kind) == "torch" and not operator.is_cpu_only
+    return _adapter("torch").eager_mode() if is_torch else None
 
 
 def execute(request: Request, operands: tuple[Any, ...], out: Any = None) -> list[Any]:
@@ -70,7 +71,8 @@ def _framework_of_others(request: Request, operands: Sequence[Any]) -> str:
         if framework := framework_of(type(tensor)):
             return framework
     # JAX code passes NumPy data beside traced parameters, which only JAX can then work with.
-    return "jax" if any("Tracer" in type(o).__name__ for o in operands) else "numpy"
+    others = set(map(type, operands)) - {ndarray, float, int}
+    return "jax" if others and any("Tracer" in kind.__name__ for kind in others) else "numpy"
 
 
 def _adapter(framework: str) -> ModuleType:

@@ -8,7 +8,8 @@ import tensorflow as tf
 from tensorflow.python.eager.record import could_possibly_record, record_operation, stop_recording
 
 from samebits.arrays import numpy as numpy_adapter
-from samebits.arrays.buffers import aligned
+from samebits.arrays import repeating
+from samebits.arrays.buffers import allocator
 from samebits.dialects.grid import RangeGrid
 from samebits.formula.types import SMALL_FLOATS, Type
 from samebits.libraries import framework_of
@@ -16,19 +17,20 @@ from samebits.operators.binding import outline
 from samebits.operators.operator import Passes
 from samebits.operators.request import Request
 
+repeating.start()
+
 
 def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[Any]:
     if out is not None:
         raise TypeError(f"{request.call}: out cannot be used, as TensorFlow tensors never change.")
     parameters = operands[len(request.operator.tensors) :]
     operands = [
-        tf.convert_to_tensor(operand)
-        if framework_of(type(operand)) == "tensorflow"
-        else numpy_adapter.host_operand(request, index, operand)
+        operand if isinstance(operand, tf.Tensor) else _converted(request, index, operand)
         for index, operand in enumerate(operands)
     ]
     gradient = request.operator.gradient
-    if gradient and (could_possibly_record() or not tf.executing_eagerly()):
+    eager = tf.executing_eagerly()
+    if gradient and (could_possibly_record() or not eager):
         # A tape does not say which tensors it watches, so a range's ends always get gradients.
         is_range = request.forms[-1].kind is RangeGrid
         learns = any(
@@ -36,7 +38,13 @@ def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[
             for p in parameters
         )
         return [_differentiable(request, operands, gradient(request, learns))]
-    return _run(request, operands)
+    return (_run_now if eager else _run)(request, operands)
+
+
+def _converted(request: Request, index: int, operand: Any) -> Any:
+    if framework_of(type(operand)) == "tensorflow":
+        return tf.convert_to_tensor(operand)
+    return numpy_adapter.host_operand(request, index, operand)
 
 
 def _run(request: Request, operands: Sequence[Any]) -> list[Any]:
@@ -72,11 +80,13 @@ def _tensors_among(operands: Sequence[Any]) -> tuple[list[Any], Any]:
 
 def _run_now(request: Request, operands: Sequence[Any]) -> list[Any]:
     arrays = [_view(request, o) if isinstance(o, tf.Tensor) else o for o in operands]
+    return list(map(_tensor, repeating.run(_prepare, request, tuple(arrays), None) or ()))
+
+
+def _prepare(request: Request, arrays: Sequence[Any], mode: None) -> repeating.Entry:
     call = numpy_adapter.prepare(request, arrays)
     # TensorFlow adopts only aligned memory.
-    results = [aligned(spec) for spec in call.results]
-    call.launch(*arrays, *results)
-    return [_tensor(result) for result in results]
+    return call.prepared([allocator(spec, aligned=True) for spec in call.results])
 
 
 def _view(request: Request, tensor: Any) -> Any:
