@@ -386,3 +386,12 @@ def test_a_module_that_runs_twice_in_a_pass(kind):
 def test_a_fused_module_that_is_frozen_before_it_has_observed():
     theirs = ao.FusedMovingAvgObsFakeQuantize().apply(ao.disable_observer)
     assert torch.equal(swap(copy.deepcopy(theirs))(IMAGES[:4]), theirs(IMAGES[:4]))
+
+
+@pytest.mark.parametrize("dialect", ["pytorch", "tensorflow"])
+def test_a_module_that_is_off_ignores_its_scale_in_a_graph(dialect):
+    module, x = FakeQuantize(dialect=dialect), torch.randn(5)
+    module.disable_observer()
+    module.disable_fake_quant()
+    module.scale.zero_()
+    assert torch.equal(torch.export.export(module, (x,)).module()(x), x)

@@ -37,8 +37,9 @@ def _grid(trace: Trace, x: Value) -> Grid:
         raise ValueError(f"the scales of {grid.codes} are codes, so they cannot be learned.")
     if form.kind is AffineGrid and form.is_checked:
         # A scale that counts as checked and is NaN can only be a module's, meant for the loss.
-        diverged = is_nan(f32(trace.values[0][0]))
-        trace.checks = {holds | diverged: message for holds, message in trace.checks.items()}
+        # While a module is off, PyTorch may have left any bits in its scale.
+        excused = _if_on(trace, is_nan(f32(trace.values[0][0])), otherwise=True)
+        trace.checks = {holds | excused: message for holds, message in trace.checks.items()}
     return grid
 
 
