@@ -1,5 +1,6 @@
 """LiteRT's builtin kernels: the reference ones, and the vector bodies of the optimized ones."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -21,6 +22,7 @@ from samebits.dialects.litert_grids import is_8_bit, power_of, steps, wide_scale
 from samebits.formula import (
     Value,
     branch,
+    copysign,
     equal,
     f32,
     f64,
@@ -168,6 +170,11 @@ def multiply(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: A
     return rescale_double(product, ratio) + i64(grid.zero_point)
 
 
+def finite(x: Value) -> Value:
+    """With no fused activation, the clamp is to the largest floats."""
+    return where(equal(abs(x), math.inf), copysign(f32(2.0**128 - 2.0**104), x), x)
+
+
 def measure(low: Value, high: Value, grid: Grid) -> AffineGrid:
     """The converter's rule: for weights if symmetric, and otherwise for activations."""
     codes = grid.codes
@@ -197,6 +204,7 @@ REFERENCE = Dialect(
         "multiply": multiply,
         "accumulator": accumulators.reference,
         "limit": quantize,  # the code at which a fused activation clamps
+        "float_result": finite,  # of a model's float arithmetic
         **litert_layers.REFERENCE,
     },
     signed_scales=(*QUANTIZERS, "requantize", "multiply"),

@@ -114,6 +114,8 @@ DIALECTS = (
         "LiteRT's default: the XNNPACK delegate, or else the optimized kernels",
         **elementwise(litert.OPTIMIZED),
         limit=limit,
+        float_operand=flush,
+        float_result=flush,
         multiply=multiply,
         accumulator=litert_accumulators.xnnpack,
         **litert_layers.XNNPACK,

@@ -5,14 +5,18 @@ from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from inspect import signature
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from samebits.formula.types import Array, Shape, Type
 from samebits.operators.operator import Operator
 from samebits.operators.shapes import Lengths
 from samebits.params import Affine
 
+# (a planner, an operand or None for each input) -> the result, or a list of them
+Lower: TypeAlias = Callable[..., object]
 _NAMED = 8  # nodes in a message, for each reason
+# What Python raises where a file's numbers, lists or attributes are not what they should be.
+MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Coding(NamedTuple):
@@ -39,8 +43,7 @@ class Node:
     kind: str  # the format's name for the operator
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    # (planner, an operand or None for each input) -> the results. None if the node is refused.
-    lower: Callable[..., object] | None = None
+    lower: Lower | None = None  # None if the node is refused
     operator: Operator | None = None  # the one that a dialect must have
     refusal: str = "samebits has no such operator"
     note: str = ""  # what the format's own runtime does instead
@@ -71,7 +74,7 @@ class Node:
         return [port.name for port in self.outputs if port.name]
 
     def __repr__(self) -> str:
-        return f"{self.kind} {self.name!r}"
+        return f"{ascii(self.kind[:100])[1:-1]} {self.name[:1000]!r}"
 
 
 class Tensor(NamedTuple):
@@ -96,6 +99,7 @@ class Graph:
     nodes: tuple[Node, ...]  # each after those that it reads from
     constants: Mapping[str, Array]
     runtime: tuple[str, ...]  # how the names of the dialects of the format's own runtime start
+    keeps_int8: bool = False  # whether ONNX Runtime leaves a group in float for its int8 codes
     version: int = 0  # of ONNX's operator set
     shapes: Mapping[str, Lengths]  # what the file says, for inputs of the shapes that it says
     hidden: Collection[str] = ()  # tensors that the reader added
@@ -146,6 +150,11 @@ class RefusalError(ValueError):
     def __init__(self, message: str, reasons: Mapping[Node, str] | None = None) -> None:
         super().__init__(f"{message} {by_reason(reasons)}" if reasons else message)
         self.reasons = reasons or {}
+
+
+def in_one_line(error: Exception) -> str:
+    text = " ".join(str(error).split())[:1000]
+    return text if isinstance(error, TypeError | ValueError) else f"it is malformed ({text})."
 
 
 def by_reason(reasons: Mapping[Node, str]) -> str:

@@ -11,7 +11,7 @@ from samebits.models.plan import Planner
 from samebits.models.views import Operand, integers
 from samebits.operators.arithmetic import REQUANTIZE
 from samebits.operators.contraction import CONV2D, LINEAR, NO_BIAS, Convolution
-from samebits.operators.moving import Joining, concatenation
+from samebits.operators.moving import MOST_JOINED, Joining, concatenation
 from samebits.operators.operator import Operator
 from samebits.operators.pooling import AVERAGE_POOL2D, MAX_POOL2D, MEAN, Mean, Pooling
 
@@ -100,7 +100,17 @@ def mean(at: Planner, x: Operand, axes: moves.Integers, *, keepdims: int) -> Ope
 def concatenate(at: Planner, *xs: Operand, axis: int) -> Operand:
     *sources, grid = at.grids
     if not (all(own.is_same(grid) for own in sources) or _requantizes_apart(at)):
-        return at.apply(concatenation(len(xs)), *xs, attributes=Joining(axis))
+        rounds = [slice(start, start + MOST_JOINED) for start in range(0, len(xs), MOST_JOINED)]
+        joined = [
+            at.apply(
+                concatenation(len(xs[some])),
+                *xs[some],
+                attributes=Joining(axis),
+                grids=[*sources[some], grid],
+            )
+            for some in rounds
+        ]
+        return moves.concatenate(at, *joined, axis=axis) if joined[1:] else joined[0]
     alike = (
         x if own.is_same(grid) else at.apply(REQUANTIZE, x, grids=[own, grid])
         for x, own in zip(xs, sources, strict=True)

@@ -13,7 +13,7 @@ import numpy as np
 from samebits.dialects.registry import find
 from samebits.formula.types import Array, Shape
 from samebits.models import feeds
-from samebits.models.graph import Graph, RefusalError, Tensor, by_reason
+from samebits.models.graph import MISFITS, Graph, RefusalError, Tensor, by_reason, in_one_line
 from samebits.models.plan import Plan, Planner
 from samebits.models.runner import Runner
 
@@ -124,6 +124,6 @@ def read_model(source: str | PathLike[str]) -> Model:
     try:
         graph: Graph = reader.read(path)
         graph.check()
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{path} cannot be run: {' '.join(str(error).split())}") from None
+    except MISFITS as error:
+        raise ValueError(f"{path} cannot be run: {in_one_line(error)}") from None
     return Model(path, graph)

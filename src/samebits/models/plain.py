@@ -1,4 +1,4 @@
-"""Operators that only models need. All but the last are the same in every dialect."""
+"""Operators that only models need. Every dialect has them."""
 
 import operator
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samebits.dialects import derived
-from samebits.formula import FLOATS, Value, cast, where, widen
+from samebits.formula import F32, FLOATS, Value, cast, where, widen
 from samebits.formula.types import U8
 from samebits.operators.operator import NUMBERS, REALS, Gives, Operator
 from samebits.operators.shapes import broadcast
@@ -28,18 +28,26 @@ def _plain(name: str, graph: Callable[..., Value], *tensors: str) -> Operator:
     )
 
 
+def _as_held(trace: Trace, x: Value, role: str = "float_operand") -> Value:
+    """A runtime may take denormals for zero, or keep its results finite."""
+    return trace.dialect.apply(role, x) if x.type == F32 and trace.dialect.has(role) else widen(x)
+
+
 def _arithmetic(name: str, combine: Callable[[Value, Value], Value]) -> Operator:
     def graph(trace: Trace, a: Value, b: Value) -> Value:
         if a.type != b.type or (combine is operator.truediv and a.type not in FLOATS):
             raise TypeError(f"it cannot take {a.type} and {b.type}.")
-        return cast(combine(widen(a), widen(b)), a.type) if a.type in FLOATS else combine(a, b)
+        if a.type not in FLOATS:
+            return combine(a, b)
+        exact = combine(_as_held(trace, a), _as_held(trace, b))
+        return cast(_as_held(trace, exact, "float_result"), a.type)
 
     return _plain(name, graph, "a", "b")
 
 
 def _clip(trace: Trace, x: Value) -> Value:
     """NaN and -0 pass through."""
-    wide = widen(x) if x.type in FLOATS else x
+    wide = _as_held(trace, x) if x.type in FLOATS else x
     low, high = (cast(end, wide.type) for end in trace.numbers)
     raised = where(wide < low, low, wide)
     return cast(where(raised > high, high, raised), x.type)

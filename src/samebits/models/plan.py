@@ -14,7 +14,7 @@ from samebits.compiler.problem import Spec, memory_order
 from samebits.dialects.registry import find
 from samebits.formula.types import Array, Shape, Type
 from samebits.models import plain
-from samebits.models.graph import Graph, Node, Port, RefusalError, fits
+from samebits.models.graph import MISFITS, Graph, Node, Port, RefusalError, fits, in_one_line
 from samebits.models.grids import BYTES, Bound, bound
 from samebits.models.views import Operand, View, broadcast, is_dense
 from samebits.operators.binding import bind
@@ -57,6 +57,9 @@ class Planner:
         self.graph, self.chosen = graph, find(dialect).name
         self.values = ChainMap[str, Operand]({}, given or {}, graph.constants)  # type: ignore[arg-type]
         self.flipped: dict[str, Operand] = {}  # int8 codes as uint8, and the other way round
+        # Where the runtime would not fuse them all, int8 groups run as they do with its session
+        # entry qdqisint8allowed. They must still be uint8 for pairs of products to saturate.
+        self.shifts = self.is_own and (not graph.keeps_int8 or find(dialect).has("pairs"))
         self.sizes: list[int] = []
         self.steps: list[Step] = []
         self.folded: list[Step] = []
@@ -75,8 +78,8 @@ class Planner:
             self.node, self.dialect = node, node.instead.get(self.chosen, self.chosen)
             try:
                 self._lower(node)
-            except (TypeError, ValueError, OverflowError) as error:
-                reasons[node] = " ".join(str(error).split())
+            except MISFITS as error:
+                reasons[node] = in_one_line(error)
         if reasons:
             raise RefusalError(f"it cannot run in {self.chosen}.", reasons)
 
@@ -91,7 +94,7 @@ class Planner:
             return  # An earlier node was refused.
         ports = node.inputs + node.outputs
         try:
-            self._lower_with(node, [port for port in ports if port.as_unsigned and self.is_own])
+            self._lower_with(node, [port for port in ports if port.as_unsigned and self.shifts])
         except TypeError as error:  # The dialect may have only one of the two 8-bit types.
             try:
                 self._lower_with(node, [p for p in ports if p.coding and p.coding.dtype in BYTES])
@@ -186,7 +189,7 @@ class Planner:
             raise ValueError(f"the model passes the limit of {MOST_STEPS:,} steps.")
         grids = self.grids if grids is None else grids
         forms = tuple(grid.form for grid in grids)
-        request = Request(operator, (dialect or self.dialect) if forms else "", forms, attributes)
+        request = Request(operator, dialect or self.dialect, forms, attributes)
         operands = (*tensors, *(value for grid in grids for value in grid.values), *numbers)
         place = None if out is None else spec_of(out)
         specs = bind(request, list(map(spec_of, operands)), place).checked(operands).results

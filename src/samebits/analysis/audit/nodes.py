@@ -65,8 +65,10 @@ class NodeChecks:
         """How many elements, or why the dialect cannot run the node."""
         if not all(name in tensors for name in node.writes):
             return "the runtime cannot show its result"
+        planner = Planner(self.graph, dialect, tensors)
+        planner.shifts = planner.is_own  # as the runtime does by default
         try:
-            ours = Planner(self.graph, dialect, tensors).redo(node)
+            ours = planner.redo(node)
         except RefusalError as error:
             return next(iter(error.reasons.values()))
         theirs = (tensors[name] for name in node.writes)

@@ -131,4 +131,5 @@ def _nodes(count: int) -> str:
 def _row(node: Finding) -> tuple[str, ...]:
     verdict = f"no: {node.not_reproduced:,} differ" if node.not_reproduced else "yes"
     change = node.why_not or f"{node.would_change or 0:,}"
-    return node.name, node.kind, f"{node.elements:,}", verdict + " *" * bool(node.note), change
+    name = node.name if len(node.name) <= 48 else f"{node.name[:22]}...{node.name[-23:]}"
+    return name, node.kind, f"{node.elements:,}", verdict + " *" * bool(node.note), change

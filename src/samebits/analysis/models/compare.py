@@ -7,8 +7,8 @@ from typing import Any
 
 from samebits.analysis.models.gaps import Gaps, first_difference
 from samebits.analysis.models.parting import Parting, parting
-from samebits.analysis.models.running import ModelOrPath, able, as_model, results
-from samebits.analysis.report import Report, Table, listed, plain, skips
+from samebits.analysis.models.running import ModelOrPath, able, as_model, results, skips_in_short
+from samebits.analysis.report import Report, Table, listed, plain
 from samebits.models import feeds
 from samebits.models.model import Model
 
@@ -51,7 +51,9 @@ class ModelComparison(Report):
         (_, *same), *others = self.groups
         found = [(listed(names), self.differences[names[0]]) for names in others]
         parts: list[str | Table] = [
-            f"{names} against {self.baseline}: {own.outputs.in_words()}." for names, own in found
+            f"{names} against {self.baseline}: {own.outputs.in_words()}"
+            + ("." if own.outputs.differing else ", but inner tensors do.")
+            for names, own in found
         ]
         if same:
             own = self.differences[same[0]]
@@ -64,7 +66,7 @@ class ModelComparison(Report):
         for names, own in found:
             parts += ["", f"{names}: {own.first}"]
         caveat = next(filter(None, map(self.model.caveat, self.differences)), "")
-        ending = [*filter(None, [caveat, MADE_UP * self.generated]), *skips(self.skipped)]
+        ending = [*filter(None, [caveat, MADE_UP * self.generated]), *skips_in_short(self.skipped)]
         return parts + [""] * bool(ending) + ending
 
     def to_dict(self) -> dict[str, Any]:

@@ -66,7 +66,10 @@ def _in_words(gap: Gap) -> str:
     if gap.differing:
         text += f", by up to {gap.largest:.6g}"
     if gap.differing and gap.samples:
-        text += f", and the top class changes in {gap.top_changes:,} of {gap.samples:,} samples"
+        text += (
+            f", and the top class changes in {gap.top_changes:,} of {gap.samples:,} sample"
+            + "s" * (gap.samples > 1)
+        )
     return text
 
 

@@ -7,8 +7,15 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from samebits.analysis.models.gaps import Gaps, first_difference
-from samebits.analysis.models.running import ModelOrPath, able, as_model, results, stacked
-from samebits.analysis.report import Report, Table, listed, plain, skips
+from samebits.analysis.models.running import (
+    ModelOrPath,
+    able,
+    as_model,
+    results,
+    skips_in_short,
+    stacked,
+)
+from samebits.analysis.report import Report, Table, listed, plain
 from samebits.analysis.subject import as_numpy
 from samebits.formula.types import Array
 from samebits.models import feeds
@@ -54,7 +61,12 @@ class ModelIdentification(Report):
             (name, f"{self.differing[name]:,}", own) for name, own in self.first_differing.items()
         ]
         table = Table(("dialect", "values that differ", "first in"), rows)
-        return [lead, *[table] * bool(rows), *filter(None, [self.caveat]), *skips(self.skipped)]
+        return [
+            lead,
+            *[table] * bool(rows),
+            *filter(None, [self.caveat]),
+            *skips_in_short(self.skipped),
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         facts = {"elements": self.size, "matches": self.matches, "nearest": self.nearest}

@@ -18,7 +18,12 @@ def plot_model(comparison: ModelComparison, path: Path, *, overwrite: bool = Fal
         shares, sizes = figure.subplots(2, sharex=True)
         for index, group in enumerate(groups):
             tensors = comparison.differences[group[0]].tensors
-            style = {"marker": _MARKERS[index % len(_MARKERS)], "markersize": 4, "linewidth": 1.2}
+            style = {
+                "marker": _MARKERS[index % len(_MARKERS)],
+                "markersize": 5,
+                "fillstyle": "none",
+            }
+            style |= {"linewidth": 1.2, "linestyle": ("-", "--", "-.", ":")[index % 4]}
             percents = [100 * tensors[n].differing / max(tensors[n].elements, 1) for n in names]
             largest = [tensors[name].largest if name in coded else float("nan") for name in names]
             shares.plot(percents, label=", ".join(group), clip_on=False, **style)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from samebits.analysis.report import listed
+from samebits.analysis.report import listed, skips
 from samebits.analysis.subject import dialect_names
 from samebits.formula.types import Array
 from samebits.models.feeds import Feed
@@ -14,6 +14,7 @@ from samebits.models.graph import RefusalError
 from samebits.models.model import Model, load_model
 
 ModelOrPath: TypeAlias = Model | str | PathLike[str]
+_LACKS = "it has no "
 
 
 def as_model(given: ModelOrPath) -> Model:
@@ -57,11 +58,17 @@ def able(
     return [name for name in names if name not in errors]
 
 
+def skips_in_short(reasons: Mapping[str, str]) -> list[str]:
+    """Most dialects have no layers at all, so those that lack an operator are only counted."""
+    lacking = [name for name, reason in reasons.items() if reason.startswith(_LACKS)]
+    counted = f"Skipped {len(lacking)} dialects that lack one of the model's operators."
+    others = {name: reason for name, reason in reasons.items() if name not in lacking}
+    return [*skips(others), *[counted] * bool(lacking)]
+
+
 def short_reason(error: RefusalError, dialect: str) -> str:
     reasons = list(dict.fromkeys(error.reasons.values()))
-    if all(reason.startswith("it has no ") for reason in reasons):
-        return "it has no " + listed(
-            [reason.removeprefix("it has no ") for reason in reasons], "or"
-        )
+    if all(reason.startswith(_LACKS) for reason in reasons):
+        return _LACKS + listed([reason.removeprefix(_LACKS) for reason in reasons], "or")
     node, reason = next(iter(error.reasons.items()))
     return f"{node}: {reason}".replace(f"the dialect {dialect!r}", "that dialect")

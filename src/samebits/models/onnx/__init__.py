@@ -13,8 +13,10 @@ import onnx
 from samebits.models.graph import Graph, Tensor
 from samebits.models.grids import affine
 from samebits.models.onnx.file import File, text, type_of
-from samebits.models.onnx.groups import Grouper, is_per_tensor
-from samebits.models.onnx.operators import RUNTIME, refused
+from samebits.models.onnx.fusion import INT8
+from samebits.models.onnx.groups import Grouper
+from samebits.models.onnx.operators import RUNTIME, Translator, refused
+from samebits.models.onnx.uses import Uses, is_per_tensor
 
 T = TypeVar("T")
 
@@ -27,11 +29,12 @@ def read(path: Path) -> Graph:
     }
     outputs = {text(own.name): _described(own) for own in main.output}
     types = {name: own.dtype.name for name, own in inputs.items()}
-    grouper = Grouper(file.constants, types, file.opset)
+    translator = Translator(file.constants, types, file.opset)
     is_static = all(own.shape is not None and None not in own.shape for own in inputs.values())
     raws = _in_order(file.nodes, lambda raw: raw.inputs, lambda raw: raw.outputs)
     with np.errstate(all="ignore"):
-        nodes = grouper.nodes(raws, outputs, is_static=is_static)
+        uses = Uses(raws, outputs, translator, is_static=is_static)
+        nodes = list((grouper := Grouper(translator, uses)).nodes(raws))
     for port in (port for node in nodes for port in node.inputs + node.outputs):
         ends = inputs if port.name in inputs else outputs
         if port.name in ends and port.coding and is_per_tensor(port.coding):
@@ -44,11 +47,12 @@ def read(path: Path) -> Graph:
         runtime=(RUNTIME,),
         shapes={name: own.shape for name, own in (inputs | outputs).items() if own.shape},
         version=file.opset,
+        keeps_int8=any(node.note == INT8 for node in nodes),
         hidden=grouper.hidden,
-        unsigned=grouper.unsigned,
+        unsigned=uses.unsigned,
         nested=tuple(map(refused, file.nested)),
     )
-    # What a subgraph reads is not listed, so then every node may be needed.
+    # A subgraph reads tensors that its node does not list.
     kept = graph.needed([*outputs, *(name for raw in file.nested for name in raw.inputs)])
     return replace(graph, nodes=tuple(kept))
 

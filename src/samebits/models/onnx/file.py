@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import cache
 from math import prod
-from os.path import realpath
+from os.path import isfile, realpath
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -142,7 +142,7 @@ class File:
         leaves = location.is_absolute() or ".." in location.parts
         if leaves or not any(map(real.is_relative_to, folders)):
             raise ValueError(f"its external data {str(location)!r} is outside the model's folder.")
-        if not real.is_file():
+        if not isfile(real):  # noqa: PTH113 (Path's raises for a name that is too long)
             raise ValueError(f"its external data {str(location)!r} is missing.")
         offset, length = int(fields.get("offset", 0)), int(fields.get("length", size))
         if min(offset, length) < 0 or offset + length > real.stat().st_size:

@@ -1,6 +1,6 @@
 """Why ONNX Runtime, with its default settings on x86, would leave a QDQ group in float.
 
-Each function gives a note, or "" if it sees no obstacle.
+A note is "" where there is no obstacle.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,11 @@ from samebits.models.onnx.operators import INTEGER_OPERATORS
 _IN_FLOAT = "ONNX Runtime leaves it in float, as"
 OTHER_BIAS = f"{_IN_FLOAT} its bias is not on the scale of its accumulators"
 FLOAT_GEMM = f"{_IN_FLOAT} a float bias is added to a result that is not quantized"
+INT8 = (
+    f"{_IN_FLOAT} an int8 tensor of it is constant, an input, an output or used twice, unless "
+    "session.qdqisint8allowed is 1"
+)
+CLAMP = f"{_IN_FLOAT} its grid does not imply its clamp"
 MERGED = "ONNX Runtime merges this pair of Q and DQ with the one before, on a new grid"
 # Grids are carried past these. A Pad becomes a part of the layer that follows.
 _PASSED = ("Identity", "MaxPool", "Pad", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
@@ -34,7 +39,7 @@ def obstacle(op: str, integer_operator: str, ports: Sequence[Port]) -> str:
     weight = types.pop(1) if op in ("Conv", "Gemm", "MatMul") else None
     takes_int8 = weight is None or (integer_operator == "QGemm" and weight == "int8")
     if len(set(types)) > 1 or (types[0] == "int8" and not takes_int8):
-        return f"{_IN_FLOAT} an int8 tensor of it has two uses, or is an input or an output"
+        return INT8
     return ""
 
 
@@ -49,10 +54,6 @@ def is_implied(limits: Limits, coding: Coding) -> bool:
     codes, zero_point = Int.of(coding.dtype), int(np.ravel(coding.zero_point)[0])
     low, high = (np.ravel(coding.scale)[0] * (end - zero_point) for end in (codes.min, codes.max))
     return bool(max(np.float32(limits[0]) - low, high - np.float32(limits[1])) <= 2**-23)
-
-
-def clamp(limits: Limits, coding: Coding) -> str:
-    return "" if is_implied(limits, coding) else f"{_IN_FLOAT} its grid does not imply its clamp"
 
 
 def takes_bias(codes: Array, scale: Array, zero_point: Array, step: Array) -> bool:

@@ -1,6 +1,6 @@
 """What each of ONNX's operators lowers to."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from samebits.dialects.registry import REGISTRY
 from samebits.models import arithmetic, moves, plain
 from samebits.models import layers as shared
-from samebits.models.graph import Coding, Node, Port
+from samebits.models.graph import Coding, Lower, Node, Port
 from samebits.models.onnx import layers
 from samebits.models.onnx.file import Raw, type_of
 from samebits.operators import activations
@@ -25,7 +25,7 @@ Q, DQ = "QuantizeLinear", "DequantizeLinear"
 
 
 class Rule(NamedTuple):
-    lower: Callable[..., object]
+    lower: Lower
     operator: Operator | None = None
 
 
@@ -45,7 +45,7 @@ ON_CODES = {
     "Tanh": Rule(arithmetic.elementwise, activations.TANH),
     "HardSwish": Rule(arithmetic.elementwise, activations.HARD_SWISH),
 }
-TO_REALS = Rule(layers.matmul_to_reals, LINEAR)
+DEQUANTIZING = Rule(arithmetic.dequantize, DEQUANTIZE)
 # These give some of their first input's elements, so they commute with dequantizing it.
 MOVES = {
     "Identity": Rule(moves.identity),
@@ -95,7 +95,9 @@ INTEGER_OPERATORS = {
     "QGemm": Places(ON_CODES["Gemm"], _TWO, (7, 8), bias=6),
     "ConvInteger": Places(ON_CODES["Conv"], _INTEGERS),
     "MatMulInteger": Places(ON_CODES["MatMul"], _INTEGERS),
-    "MatMulIntegerToFloat": Places(TO_REALS, [(0, 2, 4), (1, 3, 5)], bias=6),
+    "MatMulIntegerToFloat": Places(
+        Rule(layers.matmul_to_reals, LINEAR), [(0, 2, 4), (1, 3, 5)], bias=6
+    ),
     "QLinearConcat": Places(ON_CODES["Concat"], (), (0, 1)),
 }
 INTEGER_OPERATORS |= {
@@ -185,8 +187,9 @@ class Translator:
         )
         if raw.op == DQ:
             real = type_of(code).name if (code := given.get("output_dtype")) else ""
-            rule = Rule(arithmetic.dequantize, DEQUANTIZE)
-            return node_of(bare, rule, [source._replace(coding=coding)], [result], dtype=real)
+            return node_of(
+                bare, DEQUANTIZING, [source._replace(coding=coding)], [result], dtype=real
+            )
         self.types[result.name] = coding.dtype
         real = type_of(code).name if (code := given.get("precision")) else ""
         rule = Rule(arithmetic.quantize, QUANTIZE)

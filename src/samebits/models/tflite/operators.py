@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from samebits.formula.types import F16, F32, I32, I64, Array, Shape, Type
-from samebits.models import arithmetic, layers, moves, plain
-from samebits.models.graph import Node, Port
+from samebits.models import arithmetic, layers, plain
+from samebits.models.graph import Coding, Lower, Node, Port
 from samebits.models.plan import Planner
-from samebits.models.views import Operand, View, axis_of, cut, integers
+from samebits.models.tflite.moves import MOVES
+from samebits.models.views import Operand, View
 from samebits.operators import activations
 from samebits.operators.arithmetic import ADD, MULTIPLY, REQUANTIZE, SUBTRACT
 from samebits.operators.contraction import CONV2D, LINEAR, Convolution
@@ -20,7 +21,6 @@ from samebits.operators.pooling import AVERAGE_POOL2D, MEAN, SOFTMAX, Pooling, S
 from samebits.operators.quantizing import DEQUANTIZE, QUANTIZE
 from samebits.operators.shapes import Lengths
 
-Lower: TypeAlias = Callable[..., object]
 _RELUS = {"RELU": (0.0, math.inf), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.0)}
 _FUSED = dict(enumerate([arithmetic.NO_LIMITS, *_RELUS.values()]))
 _RELUS["RELU_0_TO_1"] = (0.0, 1.0)
@@ -60,77 +60,20 @@ def _depthwise(
     return layers.convolve(at, x, w.transpose(3, 1, 2, 0), bias, **given)
 
 
-def _fully_connected(
-    at: Planner, x: Operand, w: Operand, bias: Operand | None = None, *, options: Any
-) -> Operand:
-    if not getattr(options, "keepNumDims", False):
-        x = at.reshape(x, (-1, *w.shape[1:]))
-    return layers.linear(at, x, w, bias, limits=_limits(options))
+def _fully_connected(options: Any) -> Lower:
+    keeps_axes, limits = getattr(options, "keepNumDims", False), _limits(options)
+
+    def lower(at: Planner, x: Operand, w: Operand, bias: Operand | None = None) -> Operand:
+        rows = x if keeps_axes else at.reshape(x, (-1, *w.shape[1:]))
+        return layers.linear(at, rows, w, bias, limits=limits)
+
+    return lower
 
 
 def _pooling(lower: Lower, options: Any) -> Lower:
     size, stride = (options.filterHeight, options.filterWidth), (options.strideH, options.strideW)
     window = Pooling(size, stride, _padding(options))
     return partial(lower, window=window, limits=_limits(options))
-
-
-def _reshape(at: Planner, x: Operand, shape: Operand | None = None, *, options: Any) -> Operand:
-    if shape is not None and shape.ndim == 1:
-        return at.reshape(x, integers(shape))
-    lengths = integers([] if getattr(options, "newShape", None) is None else options.newShape)
-    return at.reshape(x, [] if lengths == [0] else lengths)
-
-
-def _slice(at: Planner, x: Operand, begin: Operand, size: Operand) -> Operand:
-    rows = zip(integers(begin), integers(size), x.shape, strict=True)
-    runs = [(start, n if count == -1 else start + count, n) for start, count, n in rows]
-    if not all(0 <= start <= end <= n for start, end, n in runs):
-        raise ValueError(f"it takes more than there is of shape {x.shape}.")
-    return cut(x, {axis: slice(start, end) for axis, (start, end, _) in enumerate(runs)})
-
-
-def _strided_slice(
-    at: Planner, x: Operand, begin: Operand, end: Operand, strides: Operand, *, options: Any
-) -> Operand:
-    rows = list(zip(integers(begin), integers(end), integers(strides), strict=True))
-    masks = ("begin", "end", "ellipsis", "newAxis", "shrinkAxis")
-    cuts: dict[int, slice] = {}
-    gone, axis = [], 0
-    for index, (start, stop, step) in enumerate(rows):
-        first, last, ellipsis, new, shrinks = (
-            getattr(options, f"{m}Mask") >> index & 1 for m in masks
-        )
-        if ellipsis:
-            later = range(index + 1, len(rows))
-            axis = x.ndim - sum(not options.newAxisMask >> i & 1 for i in later)
-            continue
-        stop += start * options.offset
-        if new:
-            x = moves.unsqueeze(at, x, axis)
-        elif shrinks:
-            cuts[axis_of(axis, x.ndim)] = slice(0, 1) if first else slice(start, start + 1 or None)
-            gone.append(axis)
-        else:
-            cuts[axis_of(axis, x.ndim)] = slice(
-                None if first else start, None if last else stop, step
-            )
-        axis += 1
-    return moves.squeeze(at, cut(x, cuts), gone) if gone else cut(x, cuts)
-
-
-def _pad(at: Planner, x: Operand, paddings: Operand, value: Operand | None = None) -> Operand:
-    widths = integers(paddings)
-    zero = at.grids[-1].constants[1] if at.grids else np.array(0)
-    pairs = list(zip(widths[::2], widths[1::2], strict=True))
-    return moves.pad(at, x, pairs, zero if value is None else value)
-
-
-def _split(at: Planner, axis: Operand, x: Operand) -> list[Operand]:
-    return moves.split(at, x, axis=integers(at.reshape(axis, ()))[0])
-
-
-def _split_by(at: Planner, x: Operand, lengths: Operand, axis: Operand) -> list[Operand]:
-    return moves.split(at, x, lengths, axis=integers(at.reshape(axis, ()))[0])
 
 
 def _widen(at: Planner, x: Operand) -> Operand:
@@ -155,7 +98,7 @@ _ON_CODES: dict[str, tuple[Operator | None, Callable[[Any], Lower]]] = {
     "QUANTIZE": (REQUANTIZE, _elementwise),
     "CONV_2D": (CONV2D, partial(_convolution, depthwise=False)),
     "DEPTHWISE_CONV_2D": (CONV2D, partial(_convolution, depthwise=True)),
-    "FULLY_CONNECTED": (LINEAR, lambda o: partial(_fully_connected, options=o)),
+    "FULLY_CONNECTED": (LINEAR, _fully_connected),
     "AVERAGE_POOL_2D": (AVERAGE_POOL2D, partial(_pooling, layers.average_pool)),
     "MAX_POOL_2D": (None, partial(_pooling, layers.max_pool)),
     "MEAN": (MEAN, lambda o: partial(layers.mean, keepdims=o and o.keepDims)),
@@ -170,26 +113,6 @@ _ON_NUMBERS = {
     "SUB": plain.DIFFERENCE,
     "MUL": plain.PRODUCT,
     "DIV": plain.QUOTIENT,
-}
-_MOVES: dict[str, Callable[[Any], Lower]] = {
-    "RESHAPE": lambda o: partial(_reshape, options=o),
-    "SQUEEZE": lambda o: partial(moves.squeeze, axes=o and o.squeezeDims),
-    "EXPAND_DIMS": lambda o: moves.unsqueeze,
-    "TRANSPOSE": lambda o: moves.transpose,
-    "SLICE": lambda o: _slice,
-    "STRIDED_SLICE": lambda o: partial(_strided_slice, options=o),
-    "SPLIT": lambda o: _split,
-    "SPLIT_V": lambda o: _split_by,
-    "CONCATENATION": lambda o: partial(moves.concatenate, axis=o.axis),
-    "PACK": lambda o: partial(moves.stack, axis=o.axis),
-    "UNPACK": lambda o: partial(moves.unstack, axis=o.axis),
-    "GATHER": lambda o: partial(moves.gather, axis=o.axis),
-    "BROADCAST_TO": lambda o: moves.expand,
-    "FILL": lambda o: moves.fill,
-    "PAD": lambda o: _pad,
-    "PADV2": lambda o: _pad,
-    "SHAPE": lambda o: partial(moves.shape_of, dtype="int64" if o and o.outType == 4 else "int32"),
-    "REDUCE_PROD": lambda o: partial(moves.product, keepdims=o and o.keepDims),
 }
 
 
@@ -208,13 +131,15 @@ def _lowering(
         coded = inputs[: len(operator.coded)] if operator else inputs
         if not all(own.port.coding for own in coded):
             raise NotImplementedError("only some of its inputs are quantized")
+        if _shifts_in_vain(options, [*coded, result]):
+            raise NotImplementedError("its scales are powers of two, but pot_scale_int16 is off")
         return operator, build(options)
     if kind == "QUANTIZE" and gives:
         return QUANTIZE, arithmetic.quantize
     if kind == "DEQUANTIZE":
         return (DEQUANTIZE, arithmetic.dequantize) if takes else (None, _widen)
-    if kind in _MOVES:
-        return None, _MOVES[kind](options)
+    if kind in MOVES:
+        return None, MOVES[kind](options)
     if not (takes or gives) and result.dtype in (F32, I32, I64):
         if kind in _ON_NUMBERS:
             return _ON_NUMBERS[kind], partial(arithmetic.combine, limits=_limits(options))
@@ -225,16 +150,32 @@ def _lowering(
     raise NotImplementedError("it works on floats" if kind in _ON_CODES else Node.refusal)
 
 
-def _is_declined(kind: str, inputs: Sequence[Stored]) -> bool:
+def _is_declined(kind: str, inputs: Sequence[Stored], result: Stored) -> bool:
     """Whether XNNPACK leaves the node to the builtin kernels, for a reason that no formula sees."""
     if kind == "DEQUANTIZE":  # The delegate unpacks int8 constants with the builtin kernel.
         return inputs[0].value is not None and inputs[0].dtype == np.int8
-    if kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED") and (
-        grid := inputs[1].port.coding
-    ):
-        is_odd = grid.dtype == "uint8" and grid.axis != 0
-        return is_odd or any(own.value is None for own in inputs[1:])
-    return kind == "AVERAGE_POOL_2D"
+    if kind not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
+        return kind == "AVERAGE_POOL_2D"
+    x, w, *bias = inputs
+    grid, is_linear = cast(Coding, w.port.coding), kind == "FULLY_CONNECTED"
+    takes_int4 = is_linear and grid.dtype == "int4" and math.prod(w.shape[1:]) % 2 == 0
+    return (
+        any(own.value is None for own in (w, *bias))
+        or not (bias or is_linear)
+        or x.dtype != result.dtype
+        or (x.dtype != w.dtype and not takes_int4)
+        or (grid.dtype == "uint8" and grid.axis != 0)
+    )
+
+
+def _shifts_in_vain(options: Any, tensors: Sequence[Stored]) -> bool:
+    """The dialects shift int16 codes whose scales are powers of two, which an option forbids."""
+    if getattr(options, "potScaleInt16", True) or tensors[0].dtype != np.int16:
+        return False
+    with np.errstate(all="ignore"):
+        exact = np.log2([cast(Any, own.port.coding).scale[0] for own in tensors])
+    *powers, power = np.rint(exact)
+    return bool((abs(exact - np.rint(exact)) < 0.001).all() and min(powers) < max(powers) == power)
 
 
 def node_of(
@@ -254,5 +195,5 @@ def node_of(
         return node(inputs=tuple(ports), refusal="its options or inputs are missing or damaged")
     if operator:  # A bias has a grid too, which no kernel reads.
         ports[len(operator.coded) :] = (Port(port.name) for port in ports[len(operator.coded) :])
-    instead = _DECLINED if _is_declined(kind, given) else {}
+    instead = _DECLINED if _is_declined(kind, given, results[0]) else {}
     return node(inputs=tuple(ports), lower=lower, operator=operator, instead=instead)

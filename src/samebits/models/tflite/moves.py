@@ -1,0 +1,94 @@
+"""What LiteRT's operators that only move elements, or work out shapes, lower to."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from samebits.models import moves
+from samebits.models.graph import Lower
+from samebits.models.plan import Planner
+from samebits.models.views import Operand, axis_of, cut, integers
+
+
+def _reshape(at: Planner, x: Operand, shape: Operand | None = None, *, options: Any) -> Operand:
+    if shape is not None and shape.ndim == 1:
+        return at.reshape(x, integers(shape))
+    lengths = integers([] if getattr(options, "newShape", None) is None else options.newShape)
+    return at.reshape(x, [] if lengths == [0] else lengths)
+
+
+def _slice(at: Planner, x: Operand, begin: Operand, size: Operand) -> Operand:
+    rows = zip(integers(begin), integers(size), x.shape, strict=True)
+    runs = [(start, n if count == -1 else start + count, n) for start, count, n in rows]
+    if not all(0 <= start <= end <= n for start, end, n in runs):
+        raise ValueError(f"it takes more than there is of shape {x.shape}.")
+    return cut(x, {axis: slice(start, end) for axis, (start, end, _) in enumerate(runs)})
+
+
+def _strided_slice(
+    at: Planner, x: Operand, begin: Operand, end: Operand, strides: Operand, *, options: Any
+) -> Operand:
+    rows = list(zip(integers(begin), integers(end), integers(strides), strict=True))
+    masks = ("begin", "end", "ellipsis", "newAxis", "shrinkAxis")
+    cuts: dict[int, slice] = {}
+    gone, axis = [], 0
+    for index, (start, stop, step) in enumerate(rows):
+        first, last, ellipsis, new, shrinks = (
+            getattr(options, f"{m}Mask") >> index & 1 for m in masks
+        )
+        if ellipsis:
+            later = range(index + 1, len(rows))
+            axis = x.ndim - sum(not options.newAxisMask >> i & 1 for i in later)
+            continue
+        stop += start * options.offset
+        if new:
+            x = moves.unsqueeze(at, x, axis)
+        elif shrinks:
+            cuts[axis_of(axis, x.ndim)] = slice(0, 1) if first else slice(start, start + 1 or None)
+            gone.append(axis)
+        else:
+            cuts[axis_of(axis, x.ndim)] = slice(
+                None if first else start, None if last else stop, step
+            )
+        axis += 1
+    return moves.squeeze(at, cut(x, cuts), gone) if gone else cut(x, cuts)
+
+
+def _pad(at: Planner, x: Operand, paddings: Operand, value: Operand | None = None) -> Operand:
+    widths = integers(paddings)
+    zero = at.grids[-1].constants[1] if at.grids else np.array(0)
+    pairs = list(zip(widths[::2], widths[1::2], strict=True))
+    return moves.pad(at, x, pairs, zero if value is None else value)
+
+
+def _split(at: Planner, axis: Operand, x: Operand) -> list[Operand]:
+    return moves.split(at, x, axis=integers(at.reshape(axis, ()))[0])
+
+
+def _split_by(at: Planner, x: Operand, lengths: Operand, axis: Operand) -> list[Operand]:
+    return moves.split(at, x, lengths, axis=integers(at.reshape(axis, ()))[0])
+
+
+# Each is (the node's options) -> its lowering.
+MOVES: dict[str, Callable[[Any], Lower]] = {
+    "RESHAPE": lambda o: partial(_reshape, options=o),
+    "SQUEEZE": lambda o: partial(moves.squeeze, axes=o and o.squeezeDims),
+    "EXPAND_DIMS": lambda o: moves.unsqueeze,
+    "TRANSPOSE": lambda o: moves.transpose,
+    "SLICE": lambda o: _slice,
+    "STRIDED_SLICE": lambda o: partial(_strided_slice, options=o),
+    "SPLIT": lambda o: _split,
+    "SPLIT_V": lambda o: _split_by,
+    "CONCATENATION": lambda o: partial(moves.concatenate, axis=o.axis),
+    "PACK": lambda o: partial(moves.stack, axis=o.axis),
+    "UNPACK": lambda o: partial(moves.unstack, axis=o.axis),
+    "GATHER": lambda o: partial(moves.gather, axis=o.axis),
+    "BROADCAST_TO": lambda o: moves.expand,
+    "FILL": lambda o: moves.fill,
+    "PAD": lambda o: _pad,
+    "PADV2": lambda o: _pad,
+    "SHAPE": lambda o: partial(moves.shape_of, dtype="int64" if o and o.outType == 4 else "int32"),
+    "REDUCE_PROD": lambda o: partial(moves.product, keepdims=o and o.keepDims),
+}
