@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from samebits.arguments import layout_argument, padding_argument, pair_argument, remembered
 from samebits.arrays.dispatch import call
+from samebits.attributes import attributes_of
 from samebits.functions import Clamp, parts, result_ends
-from samebits.operators.contraction import CONV2D, LINEAR, NO_BIAS, Convolution
+from samebits.operators.contraction import CONV2D, LINEAR, NO_BIAS
 from samebits.operators.operator import Operator
 from samebits.params import Affine, Quantized, Range
 
@@ -43,18 +43,8 @@ def conv2d(
     The groups follow from the shapes. `padding` is a number, a pair, a pair of pairs, "same" or
     "valid", and is filled with the zero point of `x`.
     """
-    attributes = _convolution(stride, padding, dilation, layout)
+    attributes = attributes_of("conv2d", stride, padding, dilation, layout)
     return _layer(CONV2D, x, w, bias, params, dialect, attributes, clamp)
-
-
-@remembered
-def _convolution(stride: Any, padding: Any, dilation: Any, layout: Any) -> Convolution:
-    return Convolution(
-        stride=pair_argument(stride, "conv2d: stride"),
-        padding=padding_argument(padding, "conv2d: padding"),
-        dilation=pair_argument(dilation, "conv2d: dilation"),
-        layout=layout_argument(layout, "conv2d: layout"),
-    )
 
 
 def _layer(

@@ -14,14 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from samebits.analysis.contrast import Pair, contrast
+from samebits.analysis.focus import focus
 from samebits.analysis.report import number
 from samebits.analysis.roundings import RULES, Rounding
 from samebits.analysis.steps import Route, does, same_number
-from samebits.analysis.subject import Subject, zero_code
+from samebits.analysis.subject import Subject, group_at, zero_code
 from samebits.compiler.reference import evaluate
-from samebits.formula import F32, F64, FLOATS, Value, f64
-from samebits.formula.graph import Graph
-from samebits.formula.types import Array
+from samebits.formula import F32, F64, FLOATS, Value
+from samebits.formula.types import Array, Shape
 from samebits.formula.value import Level, argument
 
 _PARTS = ("zero", "before", "rule", "after")
@@ -41,12 +41,19 @@ class Side:
     zero: int  # what is added before the rounding: the zero point, or else 0
 
     @staticmethod
-    def of(subject: Subject, route: Route, rounding: Rounding) -> "Side":
-        grid, dialect = subject.grids[-1], route.dialect
-        code = zero_code(grid, dialect)
-        at_zero = subject.zeros(dialect).interpret(dialect, Graph((f64(rounding.position),)))[0]
+    def of(subject: Subject, route: Route, rounding: Rounding, at: Shape = (0,)) -> "Side":
+        grid, dialect = group_at(subject.grid, at), route.dialect
+        code, zeros = zero_code(grid, dialect), subject.zeros(dialect)
+        own = focus(zeros.problem(dialect), zeros.operands, [at])
+        known = evaluate([rounding.position, route.result], own.inputs)
+        at_zero = known[rounding.position].astype(float).item()
+        if route.result.type not in FLOATS:
+            at_zero -= known[route.result].item() - code  # zero may not give zero
         # Some runtimes count from the lowest code.
         zero = min((0, code, code - int(grid.dtype.min)), key=lambda place: abs(place - at_zero))
+        # A mean may carry the input's zero point along.
+        if subject.op.binder and abs(zero - at_zero) >= 1:
+            zero = round(at_zero)
         return Side(route, rounding, code, zero)
 
     @property
@@ -77,14 +84,15 @@ def _mixed(own: Side, other: Side, parts: Collection[str]) -> Route:
 
 
 @np.errstate(all="ignore")
-def causes(subject: Subject, first: Route, other: Route) -> dict[str, Cause]:
+def causes(subject: Subject, first: Route, other: Route, at: Shape = (0,)) -> dict[str, Cause]:
     """By part. A route that does not round is one part, the "whole"."""
 
     def are_exchanged(one: Route, two: Route) -> bool:
         return same_number(one.outcome, other.outcome) and same_number(two.outcome, first.outcome)
 
     if first.rounding and other.rounding:
-        a, b = Side.of(subject, first, first.rounding), Side.of(subject, other, other.rounding)
+        a = Side.of(subject, first, first.rounding, at)
+        b = Side.of(subject, other, other.rounding, at)
 
         def suffice(parts: Collection[str], one: Route, two: Route) -> bool:
             c, d = replace(a, route=one), replace(b, route=two)

@@ -21,7 +21,7 @@ _CHUNK = 1 << 20
 class Example(NamedTuple):
     tensor: str | None
     at: tuple[int, ...]
-    inputs: tuple[Any, ...]
+    inputs: tuple[Any, ...]  # none in a layer, where `explain` takes `at`
     baseline: Any
     result: Any
     params: Grid  # the element's own, as `explain` takes it
@@ -76,9 +76,9 @@ class Comparison(Report):
             del result
         for name in self.skipped:
             self.differences.pop(name, None)
-        self.moved = [n for n in self.differences if n in self.moved or moves(subject.grids[-1], n)]
+        self.moved = [n for n in self.differences if n in self.moved or moves(subject.grid, n)]
         assert baseline is not None
-        self.spans.add(_span(subject.grids[-1], baseline))
+        self.spans.add(_span(subject.grid, baseline))
         self.size += baseline.size
         self.tensors += 1
 
@@ -86,7 +86,7 @@ class Comparison(Report):
         self, subject: Subject, tensor: str | None, names: list[str], baseline: Array, result: Array
     ) -> None:
         expected, actual = baseline.reshape(-1), result.reshape(-1)
-        low, high = _span(subject.grids[-1], expected)
+        low, high = _span(subject.grid, expected)
         for start in range(0, actual.size, _CHUNK):
             part = slice(start, start + _CHUNK)
             where = np.flatnonzero(differs(expected[part], actual[part])) + start
@@ -136,8 +136,9 @@ class Comparison(Report):
         if not difference.count:
             return names, "-", "-", "-"
         tensor, at, inputs, baseline, result, grid, _ = difference.examples[0]
+        source = ", ".join(map(number, inputs)) or list(at)
         example = [
-            f"{', '.join(map(number, inputs))} gives {number(result)}, not {number(baseline)}",
+            f"{source} gives {number(result)}, not {number(baseline)}",
             ", ".join(f"{name} {number(value)}" for name, value in parameters(grid).items()),
             *[f"at {tensor}{list(at)}"] * bool(tensor),
         ]
@@ -170,10 +171,10 @@ class Comparison(Report):
 
 
 def compare(
-    x: Any, params: Any, dialects: Sequence[str] | None = None, op: str = "quantize"
+    x: Any, params: Any, dialects: Sequence[str] | None = None, op: str = "quantize", **options: Any
 ) -> Comparison:
     """Run `op` in each dialect, on one grid. A `Dynamic` is measured once, as `pytorch` does."""
-    subject = Subject.of("compare", x, params, op)
+    subject = Subject.of("compare", x, params, op, **options)
     comparison = Comparison(subject.op.name, dialect_names("compare", dialects))
     comparison.include(subject)
     return comparison
@@ -183,6 +184,9 @@ def _example(
     subject: Subject, tensor: str | None, index: int, baseline: Array, result: Array
 ) -> Example:
     at = tuple(map(int, np.unravel_index(index, result.shape)))
+    if subject.op.binder:
+        sources = subject.grids[: len(subject.op.coded)]
+        return Example(tensor, at, (), baseline[at], result[at], subject.grid, sources)
     element = subject.element(at)
     inputs = tuple(source[0] for source in element.tensors)
     *input_params, params = element.grids

@@ -1,17 +1,22 @@
 """One value through several dialects, step by step, and why their results differ."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
+from dataclasses import dataclass, replace
+from itertools import compress, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.analysis.causes import causes
+from samebits.analysis.causes import Cause, causes
+from samebits.analysis.contrast import Pair
 from samebits.analysis.moving import moves
 from samebits.analysis.report import Report, Table, listed, number, plain, skips
+from samebits.analysis.saturation import loss
 from samebits.analysis.steps import Route, Step
 from samebits.analysis.subject import Subject, dialect_names, differs, one_group
+from samebits.arguments import index_argument
+from samebits.formula.types import Array, Shape
+from samebits.formula.value import Level
 
 _COLUMNS = 3
 
@@ -33,6 +38,7 @@ class Explanation(Report):
     results: dict[str, Any]
     partings: list[Parting]
     skipped: dict[str, str]
+    at: Shape | None = None  # where the input was more than one value
 
     def parts(self) -> list[str | Table]:
         first = next(iter(self.steps))
@@ -44,7 +50,8 @@ class Explanation(Report):
             columns.setdefault(repr((steps, self.results[name])), []).append(name)
         groups = list(columns.values())
         inputs = " and ".join(f"{number(value)} ({value.dtype})" for value in self.inputs)
-        parts: list[str | Table] = [f"{self.op} of {inputs}"]
+        place = "" if self.at is None else f", at {list(self.at)} of the result"
+        parts: list[str | Table] = [self.op + f" of {inputs}" * bool(inputs) + place]
         parts += (
             self._table(groups[i : i + _COLUMNS], marked) for i in range(0, len(groups), _COLUMNS)
         )
@@ -76,10 +83,50 @@ class Explanation(Report):
 
 
 def explain(
-    value: Any, params: Any, dialects: Sequence[str] | None = None, op: str = "quantize"
+    value: Any,
+    params: Any,
+    dialects: Sequence[str] | None = None,
+    op: str = "quantize",
+    *,
+    at: Sequence[int] | None = None,
+    **options: Any,
 ) -> Explanation:
-    """Each dialect is set against the first. The default is all that can run."""
-    subject = Subject.of("explain", value, params, op)
+    """Each dialect is set against the first. The default is all that can run.
+
+    For a layer, `at` is the element of its result: by default, the first at which they differ.
+    """
+    subject = Subject.of("explain", value, params, op, **options)
+    is_whole = subject.op.binder is not None or at is not None
+    subject = subject if is_whole else _one_value(subject)
+    names, skipped = dialect_names("explain", dialects), dict[str, str]()
+    if dialects is None:
+        list(subject.outcomes(names, skipped))
+    wholes = {name: subject.run(name) for name in names if name not in skipped}
+    place = _place(at, list(wholes.values()))
+    results = {name: np.asarray(whole[place]) for name, whole in wholes.items()}
+    routes = {name: Route.of(subject, name, place) for name in results}
+    first, *others = results
+    partings = [
+        _parting(subject, place, routes[first], routes[name])
+        for name in others
+        if differs(results[first], results[name])
+    ]
+    steps = {name: list(route.steps.values()) for name, route in routes.items()}
+    route = routes[first]
+    used = (own for own in subject.problem(first).arguments if own.level == Level.ELEMENT)
+    inputs = tuple(route.known[own][()] for own in used if own in route.same)
+    return Explanation(
+        subject.op.name, inputs, steps, results, partings, skipped, place if is_whole else None
+    )
+
+
+def reason(subject: Subject, at: Shape, first: str, other: str) -> str:
+    """Why two dialects differ at one element of the result. Empty if they do not."""
+    one, two = (Route.of(subject, dialect, at) for dialect in (first, other))
+    return _parting(subject, at, one, two).reason if differs(one.outcome, two.outcome) else ""
+
+
+def _one_value(subject: Subject) -> Subject:
     if any(tensor.size != 1 for tensor in subject.tensors):
         raise ValueError("explain: value must be one number. For a whole tensor, use compare.")
     if any(np.size(operand) != 1 for grid in subject.grids for operand in grid._values):
@@ -87,21 +134,21 @@ def explain(
             "explain: params must hold one channel's values, those that go with the value."
         )
     tensors = tuple(tensor.reshape(1).repeat(2) for tensor in subject.tensors)
-    subject = Subject(subject.op, tensors, tuple(map(one_group, subject.grids)))
-    names, skipped = dialect_names("explain", dialects), dict[str, str]()
-    if dialects is None:
-        list(subject.outcomes(names, skipped))
-    results = {name: subject.run(name)[0, ...] for name in names if name not in skipped}
-    routes = {name: Route.of(subject, name) for name in results}
-    first, *others = results
-    partings = [
-        _parting(subject, routes[first], routes[name])
-        for name in others
-        if differs(results[first], results[name])
-    ]
-    steps = {name: list(route.steps.values()) for name, route in routes.items()}
-    inputs = tuple(tensor[0] for tensor in tensors)
-    return Explanation(subject.op.name, inputs, steps, results, partings, skipped)
+    return replace(subject, tensors=tensors, grids=tuple(map(one_group, subject.grids)))
+
+
+def _place(given: Sequence[int] | None, results: list[Array]) -> Shape:
+    first, shape = results[0], results[0].shape
+    if not first.size:
+        raise ValueError(f"explain: the result has shape {shape}, so there is nothing to explain.")
+    if given is None:
+        differing = np.any([differs(first, result) for result in results], axis=0)
+        return tuple(map(int, np.unravel_index(differing.argmax(), shape)))
+    items = given if isinstance(given, tuple | list) else (given,)
+    at = [index_argument(item, "explain: at") for item in items]
+    if len(at) != len(shape) or not all(-n <= i < n for i, n in zip(at, shape, strict=True)):
+        raise ValueError(f"explain: at is {given}, but the result has shape {shape}.")
+    return tuple(i % n for i, n in zip(at, shape, strict=True))
 
 
 def _cell(step: Step, marked: bool) -> list[str]:
@@ -111,13 +158,15 @@ def _cell(step: Step, marked: bool) -> list[str]:
     ]
 
 
-def _parting(subject: Subject, first: Route, other: Route) -> Parting:
+def _parting(subject: Subject, at: Shape, first: Route, other: Route) -> Parting:
     routes = first, other
-    found = list(causes(subject, *routes).values())
+    found, (one, two) = _saturations(subject, at, routes)
+    if differs(one.outcome, two.outcome):
+        found += causes(subject, one, two, at).values()
     sentences = [cause.sentence for cause in found[:1]]
     sentences += [f"Also, {cause.sentence}" for cause in found[1:]]
     sentences += [f"That decides the tie at {c.tie}." for c in found if c.tie is not None]
-    movers = [route.dialect for route in routes if moves(subject.grids[-1], route.dialect)]
+    movers = [route.dialect for route in routes if moves(subject.grid, route.dialect)]
     if len(movers) == 1:
         sentences.append(f"{movers[0]} works on a moved grid.")
     mine, theirs = (
@@ -125,3 +174,19 @@ def _parting(subject: Subject, first: Route, other: Route) -> Parting:
         for route, step in zip(routes, found[0].steps, strict=True)
     )
     return Parting(other.dialect, mine, theirs, " ".join(sentences))
+
+
+def _saturations(
+    subject: Subject, at: Shape, routes: Pair[Route]
+) -> tuple[list[Cause], list[Route]]:
+    """Those that change a result, and the routes as they would be with exact sums."""
+    losses = [loss(subject, route.dialect, at) for route in routes]
+    if losses[0].amount == losses[1].amount:
+        return [], list(routes)
+    (mine,), (theirs,) = sums = [route.focus.meanings for route in routes]
+    exact = [
+        route.given(step, route.known[step] + np.array(own.amount).astype(step.type))
+        for route, (step,), own in zip(routes, sums, losses, strict=True)
+    ]
+    changed = (differs(a.outcome, b.outcome) for a, b in zip(routes, exact, strict=True))
+    return [Cause((mine, theirs), own.sentence) for own in compress(losses, changed)], exact

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.analysis.aiming import aimed
 from samebits.analysis.changes import Change, single_changes
+from samebits.analysis.focus import Focus, focus
 from samebits.analysis.probes import probes, separating, spread
 from samebits.analysis.report import Report, Table, listed, number, plain, skips
 from samebits.analysis.subject import Subject, as_numpy, codes_of, dialect_names, differs, one_group
-from samebits.compiler.reference import evaluate
 from samebits.formats import Int
-from samebits.formula.types import Array
+from samebits.formula.graph import Graph
+from samebits.formula.types import Array, Shape
 from samebits.operators.operator import Gives
 from samebits.operators.quantizing import QUANTIZE
 
@@ -30,6 +32,7 @@ class Fix(NamedTuple):
 class Probe(NamedTuple):
     inputs: tuple[Any, ...]
     results: dict[str, Any]
+    at: Shape | None = None  # in the result of a layer, whose inputs are whole tensors
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,15 +88,21 @@ class Identification(Report):
         if not self.probes:
             return ["No input was found that tells them apart on this grid."]
         rows = []
-        for inputs, results in self.probes:
+        for index, (inputs, results, at) in enumerate(self.probes):
             shown = {name: number(result) for name, result in results.items()}
             outcomes = [
                 f"{value}: {', '.join(name for name in shown if shown[name] == value)}"
                 for value in dict.fromkeys(shown.values())
             ]
-            rows.append((", ".join(map(number, inputs)), outcomes))
+            whole = [
+                f"separating_inputs[{index}] in the JSON",
+                f"at {list(at or ())} of the result",
+            ]
+            rows.append((", ".join(map(number, inputs)) if at is None else whole, outcomes))
         return [
-            "These inputs would tell them apart (per channel, in the first):",
+            "These inputs would tell them apart"
+            + " (per channel, in the first)" * (self.probes[0].at is None)
+            + ":",
             Table(("input", "outputs"), rows),
         ]
 
@@ -112,9 +121,11 @@ class Identification(Report):
         return dict(plain(facts | details | {"skipped": self.skipped}))
 
 
-def identify(x: Any, observed: Any, params: Any, op: str = "quantize") -> Identification:
+def identify(
+    x: Any, observed: Any, params: Any, op: str = "quantize", **options: Any
+) -> Identification:
     """Find the dialects that give `observed` for the input `x`."""
-    subject, skipped = Subject.of("identify", x, params, op), dict[str, str]()
+    subject, skipped = Subject.of("identify", x, params, op, **options), dict[str, str]()
     expected, distances = None, []
     for names, result in subject.outcomes(dialect_names("identify", None), skipped):
         expected = _observed(subject, observed, result) if expected is None else expected
@@ -152,29 +163,30 @@ def _fix(subject: Subject, dialects: list[str], expected: Array) -> Fix | None:
     """Any few outputs fit their own range, so that change comes last."""
     for changes in (_other_steps, _other_codes):
         for dialect in dialects:
-            problem = subject.problem(dialect)
             # Nearly every change fails on a few of the outputs that are wrong, which is quick.
             wrong = spread(differs(subject.run(dialect), expected), _TRIED_FIRST)
-            places = zip(*np.unravel_index(wrong, expected.shape or 1), strict=True)
-            rows = ([np.ravel(o)[0] for o in subject.element(at).operands] for at in places)
-            few = dict(zip(problem.arguments, map(np.array, zip(*rows, strict=True)), strict=True))
-            for kind, description, graph in changes(subject, dialect, expected):
-                results = evaluate(graph.outputs, few)[graph.outputs[0]]
+            places = [np.unravel_index(index, expected.shape) for index in wrong]
+            few = focus(subject.problem(dialect), subject.operands, places)
+            for kind, description, graph in changes(subject, dialect, few, expected):
                 if not (
-                    differs(results, expected.flat[wrong]).any()
-                    or differs(subject.interpret(dialect, graph), expected).any()
+                    differs(few.results(graph.outputs), expected.flat[wrong]).any()
+                    or differs(
+                        subject.interpret(dialect, few.restored(graph.outputs)), expected
+                    ).any()
                 ):
                     return Fix(dialect, kind, description)
     return None
 
 
-def _other_steps(subject: Subject, dialect: str, expected: Array) -> Iterator[Change]:
-    return single_changes(subject.problem(dialect).graph)
+def _other_steps(subject: Subject, dialect: str, few: Focus, expected: Array) -> Iterator[Change]:
+    return single_changes(Graph(few.plain(subject.problem(dialect).graph.outputs)))
 
 
-def _other_codes(subject: Subject, dialect: str, expected: Array) -> Iterator[Change]:
+def _other_codes(subject: Subject, dialect: str, few: Focus, expected: Array) -> Iterator[Change]:
     """A narrow range, the whole type's, or what a fused activation leaves."""
     *sources, grid = subject.grids
+    if grid is not subject.grid:
+        return
     (first, second), given, whole = grid._values, Int.of(grid.dtype), Int.of(grid.dtype.storage)
     if subject.op.gives is Gives.FLOATS:
         expected = Subject(QUANTIZE, (expected,), (grid,)).interpret(dialect)
@@ -185,13 +197,26 @@ def _other_codes(subject: Subject, dialect: str, expected: Array) -> Iterator[Ch
                 codes = Int(low, high, given.storage)
                 other = type(grid)(first, second, codes, grid.axis, grid.block_size)
                 graph = replace(subject, grids=(*sources, other)).problem(dialect).graph
+                graph = Graph(few.plain(graph.outputs))
                 yield Change("range of codes", f"use the codes {low}..{high}", graph)
 
 
 def _probes(subject: Subject, dialects: list[str]) -> tuple[Probe, ...]:
+    if subject.op.binder:
+        return tuple(_layer_probes(aimed(subject, dialects[0], dialects)[0], dialects))
     subject = replace(subject, grids=tuple(map(one_group, subject.grids)))
     subject, _ = probes(subject, dialects[0], dialects)
     return tuple(
         Probe(tuple(tensor[index] for tensor in subject.tensors), results)
         for index, results in separating(subject, dialects).items()
     )
+
+
+def _layer_probes(subject: Subject, dialects: list[str]) -> Iterator[Probe]:
+    """Beside weights, one sample of x is enough."""
+    shape = subject.problem(dialects[0]).shape
+    for index, results in separating(subject, dialects).items():
+        at, inputs = tuple(map(int, np.unravel_index(index, shape))), subject.tensors
+        if subject.op.weights:
+            at, inputs = (0, *at[1:]), (inputs[0][at[0] : at[0] + 1],)
+        yield Probe(inputs, results, at)

@@ -66,9 +66,9 @@ def separating(subject: Subject, dialects: Sequence[str]) -> dict[int, dict[str,
     for position, one in enumerate(names):
         for other in names[:position]:
             where = differs(results[one], results[other])
-            if where.any() and not where[list(chosen)].any():
+            if where.any() and not where.flat[list(chosen)].any():
                 index = int(where.argmax())
-                chosen[index] = {name: result[index] for name, result in results.items()}
+                chosen[index] = {name: result.flat[index] for name, result in results.items()}
     return chosen
 
 

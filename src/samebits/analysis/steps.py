@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.analysis.focus import Focus, focus
 from samebits.analysis.report import number
 from samebits.analysis.roundings import SHIFTS, Rounding, rounding_at
 from samebits.analysis.subject import Subject
 from samebits.compiler.reference import evaluate
-from samebits.dialects.grid import Broadcast
 from samebits.formula import FLOATS
 from samebits.formula.graph import steps_to
 from samebits.formula.op import Op
-from samebits.formula.types import Array
+from samebits.formula.types import Array, Shape
 from samebits.formula.value import Level, Value
-from samebits.operators.trace import trace_anew
+from samebits.operators.trace import forget_traces
 
 _LONGEST_OPERAND = 26  # characters, past which a nameless parameter is shown by its value
 CONVERSIONS = (Op.CAST, Op.TO_INTEGER, Op.REPEAT)
@@ -60,9 +60,15 @@ class Route:
     """The steps that one element takes in a dialect, without the branches that it does not."""
 
     def __init__(
-        self, dialect: str, result: Value, known: dict[Value, Array], names: dict[Value, str]
+        self,
+        dialect: str,
+        result: Value,
+        known: dict[Value, Array],
+        names: dict[Value, str],
+        focus: Focus,
     ) -> None:
         self.dialect, self.result, self.known, self.names = dialect, result, known, dict(names)
+        self.focus = focus
         self.same: dict[Value, Value] = {}  # the earliest step that each step only hands on
         for value in steps_to([result]):
             source = self._handed_on(value)
@@ -72,20 +78,24 @@ class Route:
         self.end, self.outcome = self.same[result], known[result]
 
     @staticmethod
-    def of(subject: Subject, dialect: str) -> "Route":
-        """That of the subject's first element."""
-        problem, names = subject.problem(dialect), dict[Value, str]()
-        request = subject.request(dialect)
-        _noting_names(names, lambda: trace_anew(request, problem.arguments, Broadcast()))
-        firsts = (np.ravel(operand)[0, ...] for operand in subject.operands)
-        known = evaluate(problem.graph.outputs, dict(zip(problem.arguments, firsts, strict=True)))
-        return Route(dialect, problem.graph.outputs[0], known, names)
+    def of(subject: Subject, dialect: str, at: Shape | None = None) -> "Route":
+        """That of one element of the result: by default, the first."""
+        names = dict[Value, str]()
+        forget_traces()
+        _noting_names(names, lambda: subject.problem(dialect))
+        problem = subject.problem(dialect)
+        own = focus(problem, subject.operands, [at or (0,) * len(problem.shape)])
+        (result,) = own.plain([problem.graph.outputs[own.pieces[0]]])
+        names |= {step: str(step.label) for step in own.stand_ins if step.op is Op.INPUT}
+        names = dict(zip(own.plain(names), names.values(), strict=True))
+        known = evaluate([result], {value: array[0, ...] for value, array in own.inputs.items()})
+        return Route(dialect, result, known, names, own)
 
     def given(self, step: Value, value: Array) -> "Route":
         """What follows if one step gives another number."""
         known = {own: n for own, n in self.known.items() if not own.args} | {step: value}
         known = self.known | evaluate([self.result], known)
-        return Route(self.dialect, self.result, known, self.names)
+        return Route(self.dialect, self.result, known, self.names, self.focus)
 
     def value_of(self, value: Value) -> Array:
         return evaluate([value], self.known)[value]
@@ -150,6 +160,9 @@ class Route:
         for value in sorted(self._shown(), key=lambda own: own.level == Level.ELEMENT):
             result, on_value = self.known[value][()], value.level == Level.ELEMENT
             self._texts[value] = str(value.label) if value in varying else _short(result)
+            bits = f"0x{int.from_bytes(result.tobytes(), 'little'):0{2 * result.itemsize}x}"
+            if meaning := self.focus.meanings.get(value):
+                steps[value] = Step(str(value.label), meaning, value.type.name, result, bits, True)
             if varying.isdisjoint(self.operands(value)):
                 continue
             varying.add(value)
@@ -159,7 +172,6 @@ class Route:
                     stem = name or "t"
                     name = f"{stem}{sum(other.rstrip(digits) == stem for other in taken) + 1}"
                 taken.append(name)
-                bits = f"0x{int.from_bytes(result.tobytes(), 'little'):0{2 * result.itemsize}x}"
                 steps[value] = Step(name, _bare(text), value.type.name, result, bits, on_value)
             if name or (value.type in FLOATS and len(text) <= _LONGEST_OPERAND):
                 self._texts[value] = name or text
@@ -239,14 +251,8 @@ def _noting_names(names: dict[Value, str], run: Callable[[], object]) -> None:
 
     def on_return(frame: FrameType, event: str, result: object) -> None:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
-        if event == "return" and not module.startswith(
-            (
-                "samebits.formula",
-                "samebits.formats",
-                "samebits.dialects.dialect",
-                "samebits.operators",
-            )
-        ):
+        is_formula = not module.startswith("samebits.") or module.startswith("samebits.dialects.")
+        if event == "return" and is_formula and module != "samebits.dialects.dialect":
             for name, value in frame.f_locals.items():
                 if isinstance(value, Value) and name not in code.co_varnames[: code.co_argcount]:
                     names.setdefault(value, name)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from samebits.arrays import dispatch
 from samebits.arrays import numpy as numpy_adapter
+from samebits.attributes import from_options
 from samebits.compiler import reference
 from samebits.compiler.cpu.program import Program
 from samebits.compiler.problem import Problem
@@ -16,14 +19,14 @@ from samebits.formats import Format
 from samebits.formula import F32, FLOATS
 from samebits.formula.graph import Graph
 from samebits.formula.types import Array, Type, bfloat16
-from samebits.functions import calibrate
+from samebits.functions import calibrate, result_ends
 from samebits.libraries import framework_of
 from samebits.operators.binding import bind
 from samebits.operators.catalogue import dialects, public_operators
 from samebits.operators.operator import CODES, REALS, Gives, Operator
 from samebits.operators.quantizing import QUANTIZE
 from samebits.operators.request import Request
-from samebits.params import Affine, Dynamic, Range
+from samebits.params import Affine, Dynamic, Range, grid_of
 
 MEASURED_BY = "pytorch"
 _INTERPRETED = 100_000  # up to so many elements, interpreting once is quicker than compiling
@@ -56,30 +59,54 @@ class Subject:
     op: Operator
     tensors: tuple[Array, ...]
     grids: tuple[Grid, ...]  # those of the inputs that are codes, then the result's if it has one
+    attributes: Any = None  # if they are not the usual ones
+    numbers: tuple[float, ...] = ()  # a clamp
 
     @staticmethod
-    def of(call: str, x: Any, params: Any, name: str) -> "Subject":
+    def of(call: str, x: Any, params: Any, name: str, **options: Any) -> "Subject":
         """A `Dynamic` is measured once, so that every dialect works on one grid."""
         op = operator_of(call, name)
         count, tensors, grids = len(op.tensors), [], []
         inputs = (x,) if count == 1 else x
-        wanted = {1: "a", 2: "a pair of"}.get(count, count)
-        misfit = TypeError(f"{call}: the input of {op.name} must be {wanted} Quantized.")
+        wanted = {1: "a Quantized", 2: "a pair of Quantized"}.get(count, "(x, w, bias)")
+        wanted += ", with x and w each a Quantized" * (count > 2)
+        misfit = TypeError(f"{call}: the input of {op.name} must be {wanted}.")
         if not isinstance(inputs, tuple | list) or len(inputs) != count:
             raise misfit
-        for given, holds in zip(inputs, op.tensors.values(), strict=True):
+        for given, (own, holds) in zip(inputs, op.tensors.items(), strict=True):
             if holds is REALS:
                 tensors.append(as_numpy(given, f"{call}: the input", floats=True))
+            elif holds.absent:
+                absent = np.zeros(holds.absent.shape, holds.absent.type)
+                tensors.append(absent if given is None else as_numpy(given, f"{call}: {own}"))
             elif isinstance(given, tuple) and len(given) == 2:
                 grids.append(on_host(call, given[1]))
-                tensors.append(codes_of(given[0], grids[-1].dtype, f"{call}: codes"))
+                label = own if op.weights else "codes"
+                tensors.append(codes_of(given[0], grids[-1].dtype, f"{call}: {label}"))
             else:
                 raise misfit
         if isinstance(params, Dynamic) and takes_floats(op):
             params = calibrate(tensors[0], params, MEASURED_BY)
-        if len(grids) == input_grids(op):
+        if len(grids) == input_grids(op) and not (params is None and op.weights):
             grids.append(on_host(call, params))
-        return Subject(op, tuple(tensors), tuple(grids))
+        clamp = options.pop("clamp", None) if op.coded and len(grids) > len(op.coded) else None
+        ends = result_ends(op, grids[-1], clamp)
+        return Subject(op, tuple(tensors), tuple(grids), from_options(call, op, options), ends)
+
+    @staticmethod
+    def of_request(request: Request, operands: Sequence[Any]) -> "Subject":
+        rest = iter(operands)
+        tensors = tuple(np.asarray(next(rest)) for _ in request.operator.tensors)
+        grids = tuple(
+            grid_of(form, tuple(islice(rest, len(form.kind.parameters)))) for form in request.forms
+        )
+        return Subject(request.operator, tensors, grids, request.attributes, tuple(rest))
+
+    @property
+    def grid(self) -> Grid:
+        """The result's. A layer's bare accumulators are taken as codes with a step of 1."""
+        are_bare = self.op.weights and len(self.grids) == len(self.op.coded)
+        return Affine(1.0, 0, "int32") if are_bare else self.grids[-1]
 
     @property
     def coded_on(self) -> list[Grid | None]:
@@ -95,38 +122,41 @@ class Subject:
         ]
         owners = [place for place, grid in zip(places, self.coded_on, strict=True) if grid]
         tensors = (np.repeat(t[place], 2) for t, place in zip(self.tensors, places, strict=True))
-        grids = map(_group_at, self.grids, (*owners, at))
-        return Subject(self.op, tuple(tensors), tuple(grids))
+        grids = map(group_at, self.grids, (*owners, at))
+        return replace(self, tensors=tuple(tensors), grids=tuple(grids))
 
     def zeros(self, dialect: str) -> "Subject":
         """The same operator on inputs that stand for zero."""
         tensors = [np.zeros_like(tensor) for tensor in self.tensors]
         for tensor, grid in zip(tensors, self.coded_on, strict=True):
-            if grid:
-                tensor[...] = (
-                    grid.zero_point if isinstance(grid, Affine) else zero_code(grid, dialect)
-                )
+            if isinstance(grid, Affine) and not grid.block_size:
+                after = ~(grid.axis or 0) % max(tensor.ndim, 1)
+                tensor[...] = np.reshape(grid.zero_point, (-1, *[1] * after)[: tensor.ndim])
+            elif grid:
+                tensor[...] = zero_code(grid, dialect)
         return replace(self, tensors=tuple(tensors))
 
     def request(self, dialect: str, real: Type = F32) -> Request:
         forms = tuple(grid._form for grid in self.grids)
-        return Request(self.op, dialect, forms, self.op.giving(real))
+        return Request(self.op, dialect, forms, self.attributes or self.op.giving(real))
 
     @property
     def operands(self) -> tuple[Array | float, ...]:
-        return (*self.tensors, *(operand for grid in self.grids for operand in grid._values))
+        values = (operand for grid in self.grids for operand in grid._values)
+        return (*self.tensors, *values, *self.numbers)
 
     def problem(self, dialect: str) -> Problem:
         return bind(self.request(dialect), list(map(numpy_adapter.spec_of, self.operands))).problem
 
     def run(self, dialect: str, real: Type = F32) -> Array:
-        return numpy_adapter.execute(self.request(dialect, real), self.operands)[0]
+        result: Array = dispatch.execute(self.request(dialect, real), self.operands)[0]
+        return result
 
     def interpret(self, dialect: str, graph: Graph | None = None) -> Array:
         """Once, and unchecked: the dialect's graph, or another over the same operands."""
         problem = self.problem(dialect)
         problem = replace(problem, graph=Graph((graph or problem.graph).outputs))
-        if problem.size <= _INTERPRETED:
+        if problem.size <= _INTERPRETED or self.op.binder:
             return reference.run(problem, self.operands)[0][0]
         (spec,), program = problem.results, Program(problem)
         result: Array = np.ndarray(spec.shape, spec.type, strides=spec.strides)
@@ -136,8 +166,8 @@ class Subject:
     def outcomes(
         self, names: Iterable[str], skipped: dict[str, str]
     ) -> Iterable[tuple[list[str], Array]]:
-        """Each distinct graph's dialects and result. `skipped` gets why any cannot run."""
-        by_graph: dict[Graph, list[str]] = {}
+        """Each distinct problem's dialects and result. `skipped` gets why any cannot run."""
+        by_problem: dict[Problem, list[str]] = {}
         errors: list[Exception] = []
         known = dialects()
         for name in names:
@@ -145,12 +175,12 @@ class Subject:
                 skipped[name] = f"it has no {self.op.name}"
                 continue
             try:
-                by_graph.setdefault(self.problem(name).graph, []).append(name)
+                by_problem.setdefault(self.problem(name), []).append(name)
             except (TypeError, ValueError) as error:
                 skipped[name] = str(error).replace(f"the dialect {name!r}", "that dialect")
                 errors.append(error)
         ran = False
-        for alike in by_graph.values():
+        for alike in by_problem.values():
             try:
                 result = self.run(alike[0])
             except ValueError as error:
@@ -225,7 +255,7 @@ def one_group(grid: Grid, index: int = 0) -> Grid:
     return rebuilt(grid, first, second, 0, min(grid._form.grouping.block_sizes, default=None))
 
 
-def _group_at(grid: Grid, at: tuple[int, ...]) -> Grid:
+def group_at(grid: Grid, at: tuple[int, ...]) -> Grid:
     if not (blocks := grid._form.grouping.blocks):
         return grid if grid.axis is None else one_group(grid, at[grid.axis])
     block, shape = list(at), np.broadcast_shapes(*map(np.shape, grid._values))
@@ -235,7 +265,7 @@ def _group_at(grid: Grid, at: tuple[int, ...]) -> Grid:
 
 
 def zero_code(grid: Grid, dialect: str) -> int:
-    return int(Subject(QUANTIZE, (np.zeros(1, F32),), (grid,)).interpret(dialect)[0])
+    return int(Subject(QUANTIZE, (np.zeros(1, F32),), (one_group(grid),)).interpret(dialect)[0])
 
 
 def parameters(grid: Grid) -> dict[str, Any]:

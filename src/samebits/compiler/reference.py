@@ -104,14 +104,16 @@ def evaluate(
     return known
 
 
+def inputs_of(problem: Problem, operands: Sequence[Array | float]) -> dict[Value, Array]:
+    """An elementwise problem's operands, in shapes that broadcast."""
+    frame, pairs = _Frame(problem), zip(problem.arguments, operands, strict=True)
+    return {value: frame.expand(value, np.asarray(operand)) for value, operand in pairs}
+
+
 @singledispatch
 def run(problem: Problem, operands: Sequence[Array | float]) -> tuple[list[Array], list[bool]]:
     """The problem's results, and whether each of its checks held. Other nests register theirs."""
-    frame = _Frame(problem)
-    inputs = {
-        value: frame.expand(value, np.asarray(operand))
-        for value, operand in zip(problem.arguments, operands, strict=True)
-    }
+    frame, inputs = _Frame(problem), inputs_of(problem, operands)
     graph = problem.graph
     known = evaluate(graph.outputs + graph.checks, inputs, frame.reduce)
     held = [bool(known[check].all()) for check in graph.checks]

@@ -31,8 +31,14 @@ def write_vectors(
             np.savez(file, **held, kind=kinds)  # type: ignore[arg-type]
         else:
             flat = {name: array.ravel() for name, array in columns.items()}
-            notes = [*about, f"shape {kinds.shape}"]
+            shapes = [f"{name} has shape {array.shape}" for name, array in columns.items()]
+            notes = [*about, *([f"shape {kinds.shape}"] if _are_rows(flat) else shapes)]
             file.write(_TEXT[suffix](flat, kinds.ravel().tolist(), notes, path.stem).encode())
+
+
+def _are_rows(columns: Columns) -> bool:
+    """Whether each result has its own inputs. In a layer, it has not."""
+    return len({array.size for array in columns.values()}) == 1
 
 
 def _hex(array: NDArray[Any]) -> list[str]:
@@ -40,13 +46,21 @@ def _hex(array: NDArray[Any]) -> list[str]:
 
 
 def _csv(columns: Columns, kinds: list[str], notes: list[str], stem: str) -> str:
+    text = io.StringIO()
+    if not _are_rows(columns):
+        rows = (
+            (name, index, value, kinds[index] if name == "expected" else "")
+            for name, array in columns.items()
+            for index, value in enumerate(array.tolist())
+        )
+        csv.writer(text).writerows([("array", "index", "value", "kind"), *rows])
+        return text.getvalue()
     table = {name: list(map(str, array)) for name, array in columns.items()}
     table |= {
         f"{name}_bits": [f"0x{h}" for h in _hex(a)]
         for name, a in columns.items()
         if a.dtype in FLOATS
     }
-    text = io.StringIO()
     csv.writer(text).writerows([[*table, "kind"], *zip(*table.values(), kinds, strict=True)])
     return text.getvalue()
 
@@ -73,7 +87,8 @@ def _c_header(columns: Columns, kinds: list[str], notes: list[str], stem: str) -
                 list(map(_c_integer, array.tolist())),
             )
         rows = (f"    {', '.join(items[start : start + 8])}," for start in range(0, len(items), 8))
-        lines += ["", f"static const {declaration}[{prefix.upper()}_COUNT] = {{", *rows, "};"]
+        count = f"{prefix.upper()}_COUNT" if len(array) == len(kinds) else len(array)
+        lines += ["", f"static const {declaration}[{count}] = {{", *rows, "};"]
     return "\n".join([*lines, ""])
 
 
@@ -82,7 +97,13 @@ def _c_integer(number: int) -> str:
 
 
 def _readmemh(columns: Columns, kinds: list[str], notes: list[str], stem: str) -> str:
-    """A word for each vector, with the first input in its highest bits."""
+    """A word for each vector, with the first input in its highest bits; or one for each item."""
+    if not _are_rows(columns):
+        lines, start = [f"// {note}" for note in notes], 0
+        for name, array in columns.items():
+            lines += [f"@{start:x} // {name}[{8 * array.itemsize - 1}:0]", *_hex(array)]
+            start += len(array)
+        return "\n".join([*lines, ""])
     fields = ", ".join(f"{name}[{8 * array.itemsize - 1}:0]" for name, array in columns.items())
     lines = [f"// {note}" for note in (*notes, f"{len(kinds)} words of {{{fields}}}")]
     words = ("_".join(word) for word in zip(*map(_hex, columns.values()), strict=True))

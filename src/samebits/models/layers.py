@@ -67,7 +67,7 @@ def linear(
 def _pool(
     at: Planner, operator: Operator, x: Operand, window: Pooling, limits: Limits, dialect: str
 ) -> Operand:
-    check_window(window.size, window.stride, window.dilation, padding=window.padding)
+    check_window(window.size, window.stride or window.size, window.dilation, padding=window.padding)
     given = {"attributes": window._replace(layout="NHWC"), "numbers": clamp(at, limits)}
     return at.apply(operator, at.dense(x), dialect=dialect, **given)
 

@@ -14,6 +14,13 @@ class Limits(NamedTuple):
     high: float = math.inf
 
 
+def _relu(trace: Trace, x: Value) -> list[Value]:
+    low, high = trace.attributes
+    if not low <= high:
+        raise ValueError(f"low ({low}) must not be above high ({high}).")
+    return _activate(trace, x)
+
+
 def _activate(trace: Trace, x: Value) -> list[Value]:
     code, _, grid = code_of(trace, x, 0, *trace.attributes)
     return [as_codes(trace, code, grid)]
@@ -22,4 +29,4 @@ def _activate(trace: Trace, x: Value) -> list[Value]:
 LOGISTIC = layer("logistic", _activate)
 TANH = layer("tanh", _activate)
 HARD_SWISH = layer("hard_swish", _activate)
-RELU = layer("relu", _activate, attributes=Limits())
+RELU = layer("relu", _relu, attributes=Limits())

@@ -12,13 +12,11 @@ from samebits.dialects.measuring import observer_rule
 from samebits.dialects.registry import REGISTRY, find
 from samebits.formats import Block, Format, Int
 from samebits.formula import F32, F64, FLOATS, Value, f32, trunc, widen
-from samebits.formula.types import I64, Shape, Type
+from samebits.formula.types import I64, Type
 from samebits.operators.binding import Binding, bind
 from samebits.operators.operator import CODES, OPERATORS, Gives, Operator
 from samebits.operators.request import Form, Request
-from samebits.operators.trace import traced
-
-_EXAMPLE: Shape = (64, 1024)
+from samebits.operators.trace import forget_traces
 
 
 @dataclass(frozen=True)
@@ -63,26 +61,31 @@ def example(
     axis: int | None = None,
     weighted: bool = False,
 ) -> Binding:
-    """The operator on matrices, with the dialect's own kind of grid."""
+    """With the dialect's own kind of grid. Of a layer's grids, only the weights' has the axis."""
     if isinstance(codes, Block):
         return _on_blocks(operator, dialect, codes, real, axis, weighted)
     if weighted:
         raise ValueError(f"importance is for GGUF's formats, not {codes}.")
-    grouping = Grouping(() if axis is None else (axis,))
     kind = Grid if operator.gives is Gives.GRID else find(dialect.name, codes).grid
-    form = Form(kind, codes.spelling, grouping)
-    forms = (form,) * max(len(operator.coded) + (operator.gives is Gives.CODES), 1)
+    shapes = dict(zip(operator.tensors, operator.example_shapes(), strict=True))
+    owners = [*operator.coded, *["result"] * (operator.gives is Gives.CODES)] or ["result"]
+    formats = {owner: Int.of("int8") if owner == operator.weights else codes for owner in owners}
     specs = [
-        holds.absent or Spec.dense(codes.storage if holds is CODES else real, _EXAMPLE)
-        for holds in operator.tensors.values()
+        holds.absent or Spec.dense(formats[name].storage if holds is CODES else real, shapes[name])
+        for name, holds in operator.tensors.items()
     ]
-    for parameter in form.kind.parameters * len(forms):
-        if axis is None or not parameter.must_be_float:
-            specs.append(Spec(F64 if parameter.must_be_float else I64, (), None))
-        else:
-            specs.append(Spec.dense(F32, (_EXAMPLE[axis % 2],)))
+    forms = []
+    for owner in owners:
+        axes = () if axis is None or operator.weights not in (None, owner) else (axis,)
+        forms.append(Form(kind, formats[owner].spelling, Grouping(axes)))
+        shape = shapes.get(owner) or specs[0].shape
+        for parameter in kind.parameters:
+            if axes and parameter.must_be_float:
+                specs.append(Spec.dense(F32, (shape[axes[0] % len(shape)],)))
+            else:
+                specs.append(Spec(F64 if parameter.must_be_float else I64, (), None))
     specs += [Spec(F64, (), None)] * (operator.gives is Gives.GRADIENTS)
-    return bind(Request(operator, dialect.name, forms, operator.giving(real)), specs)
+    return bind(Request(operator, dialect.name, tuple(forms), operator.giving(real)), specs)
 
 
 def _on_blocks(
@@ -137,7 +140,7 @@ def register_dialect(
             example(users[key], dialect, Int(0, 255), F32)
         except BaseException as error:
             del REGISTRY[name]
-            traced.cache_clear()  # type: ignore[attr-defined]
+            forget_traces()
             if isinstance(error, AttributeError | TypeError):
                 cause = str(error).removeprefix(f"{users[key].call}: ")
                 raise TypeError(f"register_dialect: {key} cannot be traced: {cause}") from error

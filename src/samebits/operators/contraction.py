@@ -24,7 +24,7 @@ from samebits.operators.arithmetic import as_codes
 from samebits.operators.binding import Binding, check_out, grid_parameters
 from samebits.operators.operator import CODES, Gives, Holds, Operator
 from samebits.operators.request import Request
-from samebits.operators.shapes import Lengths
+from samebits.operators.shapes import Lengths, laid_out
 from samebits.operators.trace import Trace, check_offered
 
 NO_BIAS = np.zeros((), BOOL)
@@ -202,6 +202,14 @@ def _start(layer: Layer, trace: Trace) -> Value:
     return convert(bias, type)
 
 
+def _example(attributes: object) -> list[Shape]:
+    if not isinstance(attributes, Convolution):
+        return [(64, 128), (20, 128), (20,)]
+    height, width = (2 * step + 14 for step in attributes.dilation)
+    shapes = ((1, 16, height, width), (20, 16, 3, 3))
+    return [*(laid_out(attributes.layout, *shape) for shape in shapes), (20,)]
+
+
 def _layer(name: str, attributes: tuple[Any, ...]) -> Operator:
     return Operator(
         name=name,
@@ -212,6 +220,8 @@ def _layer(name: str, attributes: tuple[Any, ...]) -> Operator:
         binder=_bind,
         adapter="contraction",
         formula="accumulator",
+        example=_example,
+        weights="w",
     )
 
 

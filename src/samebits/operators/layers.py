@@ -66,6 +66,7 @@ def layer(
     binder: Callable[[Request, tuple[Spec, ...], Spec | None], Binding] | None = None,
     attributes: tuple[Any, ...] = (),
     tensors: Sequence[str] = ("x",),
+    example: Callable[[Any], Sequence[Shape]] | None = None,
 ) -> Operator:
     call = name.rpartition(":")[2].split()[0]
     return Operator(
@@ -76,6 +77,7 @@ def layer(
         binder=binder,
         is_cpu_only=binder is not None,
         attributes=attributes,
+        example=example,
         formula=call,
         called=call,
     )

@@ -58,6 +58,8 @@ def _bind_concatenate(request: Request, specs: tuple[Spec, ...], out: Spec | Non
 def _pad(trace: Trace, x: Value) -> list[Value]:
     """The tensor, and then what goes before and after it along each axis."""
     code, _, grid = code_of(trace, x, 0)
+    if trace.numbers[1:]:
+        raise ValueError("it only moves codes, so it takes no clamp.")
     (filler,) = trace.numbers or [grid.zero_point]
     border = per_element(cast(filler, grid.codes.storage))
     return [cast(code, border.type), *[border] * (2 * len(trace.attributes.widths))]
@@ -89,6 +91,7 @@ def concatenation(count: int) -> Operator:
         _bind_concatenate,
         Joining(),
         [f"x{index}" for index in range(count)],
+        lambda given: [(16, 256)] * count,
     )
 
 

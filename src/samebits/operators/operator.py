@@ -80,6 +80,9 @@ class Operator:
     gradient: "Callable[[Request, bool], Passes] | None" = None
     formula: str | None = None  # a public operator's own formula in a dialect
     is_derivable: bool = False  # it works in a dialect that lacks that formula
+    # (attributes) -> shapes that suit its tensors, where matrices will not do
+    example: Callable[[Any], Sequence[Shape]] | None = None
+    weights: str | None = None  # the tensor that holds them; only its grid may have an axis
     called: str | None = None  # the public function that errors name, if not this one
 
     def __post_init__(self) -> None:
@@ -92,6 +95,10 @@ class Operator:
     @property
     def coded(self) -> list[str]:
         return [name for name, holds in self.tensors.items() if holds is CODES]
+
+    def example_shapes(self, attributes: object = None) -> Sequence[Shape]:
+        matrices = [(64, 1024)] * len(self.tensors)
+        return self.example(attributes or self.attributes) if self.example else matrices
 
     def giving(self, real: Type) -> tuple[Any, ...]:
         """The usual attributes, with the type of the floats if that is among them."""

@@ -15,6 +15,7 @@ from samebits.operators.arithmetic import saturated
 from samebits.operators.binding import Binding
 from samebits.operators.layers import axis_of, bound, code_of, layer
 from samebits.operators.request import Request
+from samebits.operators.shapes import laid_out
 from samebits.operators.trace import Trace
 
 _MOST_PADDING = 4096
@@ -23,7 +24,7 @@ _MOST_ELEMENTS = 2**30  # along an axis, or in a window
 
 class Pooling(NamedTuple):
     size: Pair = (2, 2)
-    stride: Pair = (2, 2)
+    stride: Pair | None = None  # the size
     padding: Padding = ((0, 0), (0, 0))
     dilation: Pair = (1, 1)
     layout: str = "NCHW"
@@ -93,6 +94,8 @@ def _bind_pooling(request: Request, specs: tuple[Spec, ...], out: Spec | None) -
         axis.size == axis.extent == axis.length and not axis.before + axis.after for axis in axes
     ):
         return _over_axes(request, specs, out, shape, along)
+    if given.dilation != (1, 1) and request.operator is AVERAGE_POOL2D:
+        raise ValueError(f"no runtime averages with a dilation, here {given.dilation}.")
     size = rows.size * columns.size
     if size > _MOST_ELEMENTS:
         raise ValueError(f"a window may have at most 2**30 elements, not {size:,}.")
@@ -105,12 +108,13 @@ def _bind_pooling(request: Request, specs: tuple[Spec, ...], out: Spec | None) -
 
 def _slide(lengths: Pair, given: Pooling) -> list[Axis]:
     """In ceil mode, more padding lets a last window overhang, if it starts before the padding."""
+    stride = given.stride or given.size
     padding = ((0, 0), (0, 0)) if given.padding == "valid" else given.padding
     if given.ceil_mode and not isinstance(padding, str):
         (top, bottom), (left, right) = padding
-        padding = (top, bottom + given.stride[0] - 1), (left, right + given.stride[1] - 1)
+        padding = (top, bottom + stride[0] - 1), (left, right + stride[1] - 1)
     axes = []
-    for axis in slide(lengths, given.size, given.stride, given.dilation, padding):
+    for axis in slide(lengths, given.size, stride, given.dilation, padding):
         beyond = axis.span(axis.outputs) - axis.before - axis.length
         beyond -= axis.stride * (given.ceil_mode and beyond >= axis.extent)
         axes.append(axis := axis._replace(after=max(beyond, 0)))
@@ -127,7 +131,13 @@ def _inside(axis: Axis, window: Value) -> Value:
     return minimum(start + axis.size, axis.length) - maximum(start, 0)
 
 
-MAX_POOL2D = layer("max_pool2d", _reduce, _bind_pooling, Pooling())
-AVERAGE_POOL2D = layer("average_pool2d", _reduce, _bind_pooling, Pooling())
-MEAN = layer("mean", _reduce, _bind_mean, Mean())
-SOFTMAX = layer("softmax", _reduce, _bind_softmax, Softmax())  # its formula takes beta too
+def _image(given: Pooling) -> list[Shape]:
+    height, width = (size * step + 7 for size, step in zip(given.size, given.dilation, strict=True))
+    return [laid_out(given.layout, 4, 19, height, width)]
+
+
+MAX_POOL2D = layer("max_pool2d", _reduce, _bind_pooling, Pooling(), example=_image)
+AVERAGE_POOL2D = layer("average_pool2d", _reduce, _bind_pooling, Pooling(), example=_image)
+MEAN = layer("mean", _reduce, _bind_mean, Mean(), example=lambda given: [(24, 4, 6, 20)])
+# Its formula takes beta too.
+SOFTMAX = layer("softmax", _reduce, _bind_softmax, Softmax(), example=lambda given: [(512, 10)])

@@ -22,6 +22,11 @@ def broadcast(shapes: Mapping[str, Lengths], attributes: object) -> Lengths:
     return tuple(_agreed([n for n in axis if n != 1] or [1], mismatch) for axis in axes)[::-1]
 
 
+def laid_out(layout: str, *lengths: int) -> tuple[int, ...]:
+    """The shape of an image, or of filters, that has these lengths as NCHW."""
+    return tuple(lengths["NCHW".index(axis)] for axis in layout)
+
+
 def _agreed(lengths: Sequence[int | None], mismatch: ValueError) -> int | None:
     known = [length for length in lengths if length is not None]
     if any(length != known[0] for length in known[1:]):

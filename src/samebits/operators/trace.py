@@ -83,7 +83,7 @@ def check_offered(request: Request, codes: Format) -> None:
         raise ValueError(f"the dialect {request.dialect!r} has no {what}. {others}.")
 
 
-def trace_anew(
+def _trace(
     request: Request, arguments: tuple[Value, ...], broadcast: Broadcast, *facts: object
 ) -> tuple[Graph, tuple[str, ...]]:
     """`facts` are what a binder tells its graph builder of the shapes."""
@@ -95,7 +95,9 @@ def trace_anew(
     return trace.finished(build(trace, *arguments[:count], *facts))
 
 
-traced: Callable[..., tuple[Graph, tuple[str, ...]]] = lru_cache(maxsize=4096)(trace_anew)
+_remembered = lru_cache(maxsize=4096)(_trace)
+traced: Callable[..., tuple[Graph, tuple[str, ...]]] = _remembered
+forget_traces = _remembered.cache_clear  # so that the next binding calls the formulas again
 
 
 def per_element(value: Value, type: Type | None = None) -> Value:

@@ -31,14 +31,13 @@ def accumulators(problem: Contraction, operands: Sequence[Array | float]) -> Arr
     )
     size, groups = prod(filters.shape[1:]), problem.groups
     # [group, pixel, place] and [group, place, channel]. float64 holds such sums exactly.
-    x = _windows(problem, images, int(x_zero))
+    x = windows(problem, images, int(x_zero))
     w, centred = (
         own.reshape(groups, problem.channels // groups, size).swapaxes(1, 2)
         for own in (filters.astype(I32), filters - np.reshape(w_zero, (-1, 1, 1, 1)).astype(F64))
     )
     sums = ((x.astype(F64) - x_zero) @ centred).astype(I64)
-    if problem.pairing is Pairing.WITHIN_TAP:
-        x = _windows(problem, images, 0)
+    x = paired_codes(problem, operands) if problem.pairing else x
     for pair in problem.pairs(filters.shape[1:]):
         both = x[:, :, pair].astype(I32) @ w[:, pair]
         sums += both.clip(-(2**15), 2**15 - 1) - both
@@ -46,14 +45,21 @@ def accumulators(problem: Contraction, operands: Sequence[Array | float]) -> Arr
     return np.asarray(sums.swapaxes(0, 1).reshape(shape) + start).astype(problem.sums.type)
 
 
-def _windows(problem: Contraction, images: Array, filler: int) -> Array:
+def paired_codes(problem: Contraction, operands: Sequence[Array | float]) -> Array:
+    """The windows of x as they enter the pairs. Within taps, padding takes no part."""
+    zero = reference.evaluate([problem.x_zero], parameters(problem, operands))[problem.x_zero]
+    filler = 0 if problem.pairing is Pairing.WITHIN_TAP else int(zero)
+    return windows(problem, problem.images(np.asarray(operands[0])), filler)
+
+
+def windows(problem: Contraction, images: Array, filler: int) -> Array:
     """As [group, pixel, place in the filter]."""
     rows, columns = (axis.taps().clip(-1, axis.length) for axis in (problem.rows, problem.columns))
     # One row and one column of padding stand for all of it.
     padded = np.pad(images, ((0, 0), (0, 1), (0, 1), (0, 0)), constant_values=filler)
     padded = padded.reshape(*padded.shape[:3], problem.groups, images.shape[3] // problem.groups)
-    windows = np.moveaxis(padded[:, rows[:, None, :, None], columns[None, :, None, :]], 5, 0)
-    return windows.reshape(problem.groups, prod(windows.shape[1:4]), prod(windows.shape[4:]))
+    found = np.moveaxis(padded[:, rows[:, None, :, None], columns[None, :, None, :]], 5, 0)
+    return found.reshape(problem.groups, prod(found.shape[1:4]), prod(found.shape[4:]))
 
 
 @reference.run.register

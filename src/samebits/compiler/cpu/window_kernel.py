@@ -123,7 +123,7 @@ class _Along(_Windows):
                 own: row.at(at, llvm_type(own.type)).load(llvm_type(own.type, lanes))
                 for own, row in rows.items()
             }
-            lowering = self.lowering(lanes, self.vectors[lanes] | steady | known)
+            lowering = self.lowering(lanes, self.vectors[lanes] | steady | known, self.once.known)
             yield self.row * length + at, start - at, lowering[wanted]
             for own in self.worth_keeping() & set(needed) - set(rows):
                 self.kept[own] = self.code.stack(llvm_type(own.type), length)

@@ -11,7 +11,7 @@ from samebits.compiler.problem import Problem
 from samebits.formula.op import Op
 from samebits.formula.sums import PLACES
 from samebits.formula.types import I32, Array
-from samebits.formula.value import Value
+from samebits.formula.value import Level, Value
 
 Operands: TypeAlias = Sequence[Array | float]
 
@@ -24,11 +24,7 @@ def _inputs(problem: Problem, operands: Operands) -> dict[Value, Array]:
 def over_windows(problem: Windowed, operands: Operands) -> dict[Value, Array]:
     """Every step, on the axes [image, row, column, channel, place in the window]."""
     x = np.asarray(operands[0]).transpose(problem.visit).reshape(problem.frame)
-    rows, columns = (
-        np.add.outer(np.arange(axis.outputs) * axis.stride, np.arange(axis.size) * axis.dilation)
-        - axis.before
-        for axis in (problem.rows, problem.columns)
-    )
+    rows, columns = problem.rows.taps(), problem.columns.taps()
     rows, columns = (
         places.reshape(*places.shape[:2], -1)
         for places in np.broadcast_arrays(rows[:, None, :, None], columns[None, :, None, :])
@@ -48,13 +44,21 @@ def over_windows(problem: Windowed, operands: Operands) -> dict[Value, Array]:
     return reference.evaluate(problem.graph.outputs + problem.graph.checks, inputs, reduce)
 
 
+def in_result_shape(problem: Windowed, values: Array) -> Array:
+    """One step's values, from `over_windows`."""
+    images, *_, channels = problem.frame
+    places = problem.columns.size if problem.graph.outputs[0].level == Level.ELEMENT else 1
+    windows = (images, problem.rows.outputs, problem.columns.outputs, channels, places)
+    values = np.broadcast_to(values, windows).swapaxes(3, 4)
+    values = values.reshape([problem.shape[axis] for axis in problem.order])
+    return values.transpose(np.argsort(problem.order).tolist())
+
+
 @reference.run.register
 def _windowed(problem: Windowed, operands: Operands) -> tuple[list[Array], list[bool]]:
     known, graph = over_windows(problem, operands), problem.graph
-    result = known[graph.outputs[0]].swapaxes(3, 4)
-    result = result.reshape([problem.shape[axis] for axis in problem.order])
     held = [bool(known[check]) for check in graph.checks]
-    return [result.transpose(np.argsort(problem.order).tolist()).copy()], held
+    return [in_result_shape(problem, known[graph.outputs[0]]).copy()], held
 
 
 @reference.run.register
