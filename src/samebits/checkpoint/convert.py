@@ -1,11 +1,11 @@
 """The public conversions. Each checks its arguments and chooses a writer."""
 
-import math
 import re
 from collections.abc import Callable, Iterable
 from numbers import Real
 from pathlib import Path
 
+from samebits.checkpoint.gguf_mix import GGUF_SCHEMES
 from samebits.checkpoint.own_reader import Dequantizer, is_version_1
 from samebits.checkpoint.own_writer import Quantizer
 from samebits.checkpoint.plans import Conversion, Order
@@ -15,11 +15,17 @@ from samebits.checkpoint.writing import Progress, write_checkpoint
 from samebits.dialects.registry import find
 from samebits.files.folder import Folder, open_folder
 from samebits.files.reading import open_file
-from samebits.files.stored import TensorFile
+from samebits.formats import Block
 from samebits.params import Dynamic
 
-MAX_ERROR = 0.5
-SCHEMES: dict[str, Callable[[Order], Conversion]] = {}
+
+def _to_gguf(order: Order) -> Conversion:
+    from samebits.checkpoint.gguf_writer import to_gguf  # The gguf package is slow to import.
+
+    return to_gguf(order)
+
+
+SCHEMES: dict[str, Callable[[Order], Conversion]] = dict.fromkeys(GGUF_SCHEMES, _to_gguf)
 # What `from_pretrained` looks for beside a configuration.
 _LOADED_NAME = re.compile(r"(adapter_|diffusion_pytorch_)?model(-\d+-of-\d+)?\.safetensors")
 
@@ -34,7 +40,8 @@ def quantize_checkpoint(
     scheme: str | None = None,
     block_size: int | None = None,
     ignore: str | Iterable[str] = (),
-    max_error: float = MAX_ERROR,
+    imatrix: str | Path | None = None,
+    max_error: float | None = None,
     overwrite: bool = False,
 ) -> Summary:
     """Write a checkpoint that a runtime loads, given a `scheme`, or else one in our own format.
@@ -43,12 +50,15 @@ def quantize_checkpoint(
     `params` and `dialect`, every float tensor of two or more dimensions is coded.
 
     Tensors that match a pattern of `ignore` are copied. One whose relative RMS error is above
-    `max_error`, or that is not finite, raises a ValueError, and nothing is written.
+    `max_error`, or that is not finite, raises a ValueError, and nothing is written. The default
+    limit is `MAX_ERROR`, but none for a tensor that llama.cpp's `imatrix` gives an importance.
     """
-    if not isinstance(max_error, Real) or not float(max_error) >= 0:
+    if max_error is not None and not (isinstance(max_error, Real) and float(max_error) >= 0):
         raise ValueError(f"--max-error must be a number from 0 up, not {max_error!r}.")
     source, target = Path(source), Path(target)
     patterns = [ignore] if isinstance(ignore, str) else list(ignore)
+    if imatrix is not None and (scheme is None or _scheme_name(scheme) not in GGUF_SCHEMES):
+        raise ValueError(f"--imatrix goes with a --scheme of GGUF: {', '.join(GGUF_SCHEMES)}.")
     if scheme is None:
         if block_size is not None:
             raise ValueError("block_size goes with a scheme. Otherwise give it in the Dynamic.")
@@ -57,10 +67,10 @@ def quantize_checkpoint(
         raise ValueError("a scheme implies its grid and its dialect, so give neither.")
     else:
         name = _scheme_name(scheme)
-        conversion = SCHEMES[name](Order(name, source, target, patterns, block_size))
+        conversion = SCHEMES[name](Order(name, source, target, patterns, block_size, imatrix))
     summary = write_checkpoint(
-        conversion, target, overwrite=overwrite, max_error=float(max_error), progress=progress
-    )
+        conversion, target, overwrite=overwrite, max_error=max_error, progress=progress
+    )._replace(**conversion.notes)
     if not (chosen := conversion.selection):
         return summary
     return summary._replace(
@@ -82,6 +92,8 @@ def _in_own_format(
         raise TypeError("give either a scheme, or params and a dialect.")
     if not isinstance(params, Dynamic):
         raise TypeError(f"params must be a Dynamic, not {type(params).__name__}.")
+    if isinstance(params.dtype, Block) or source.suffix.lower() == ".gguf":
+        raise ValueError(f"GGUF's files and formats need a --scheme: {', '.join(GGUF_SCHEMES)}.")
     dialect = find(dialect, params.dtype).name
     opened = open_folder(source) if source.is_dir() else open_file(source)
     if isinstance(opened, Folder):
@@ -100,27 +112,31 @@ def dequantize_checkpoint(
     *,
     overwrite: bool = False,
 ) -> Summary:
-    """Restore each tensor's shape and type. A checkpoint of one tensor may go to a .npy file."""
+    """Restore each tensor's shape and type. A checkpoint of one tensor may go to a .npy file.
+
+    A .gguf file's quantized tensors become float32, in a .safetensors file or another .gguf file.
+    """
     source, target = Path(source), Path(target)
-    if source.is_dir():
-        old = is_version_1(source)
-        opened: Folder | TensorFile = open_folder(source, shallow=old)
-        writer = Dequantizer(prefixed=not old)
-    elif target.suffix.lower() in (".npz", ".csv"):
-        raise ValueError(f"{target}: the output must be a .safetensors or .npy file.")
-    else:
-        opened, writer = open_file(source), Dequantizer(to_npy=target.suffix.lower() == ".npy")
     return write_checkpoint(
-        Conversion(opened, writer),
-        target,
-        overwrite=overwrite,
-        max_error=math.inf,
-        progress=progress,
+        _to_floats(source, target), target, overwrite=overwrite, max_error=None, progress=progress
     )
 
 
+def _to_floats(source: Path, target: Path) -> Conversion:
+    if source.is_dir():
+        old = is_version_1(source)
+        return Conversion(open_folder(source, shallow=old), Dequantizer(prefixed=not old))
+    if source.suffix.lower() == ".gguf":
+        from samebits.checkpoint.gguf_reader import from_gguf
+
+        return from_gguf(source, target)
+    if target.suffix.lower() in (".npz", ".csv", ".gguf"):
+        raise ValueError(f"{target}: the output must be a .safetensors or .npy file.")
+    return Conversion(open_file(source), Dequantizer(to_npy=target.suffix.lower() == ".npy"))
+
+
 def _check_quantized_name(target: Path) -> None:
-    if target.suffix.lower() in (".npy", ".npz", ".csv"):
+    if target.suffix.lower() in (".npy", ".npz", ".csv", ".gguf"):
         raise ValueError(f"{target}: a quantized checkpoint is a .safetensors file.")
     if _LOADED_NAME.fullmatch(target.name) and any(target.parent.glob("*config.json")):
         raise ValueError(

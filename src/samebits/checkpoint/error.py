@@ -17,6 +17,8 @@ from samebits.operators.operator import CODES, REALS, Gives, Operator
 from samebits.operators.trace import Trace
 from samebits.params import Quantized
 
+MAX_ERROR = 0.5
+
 
 def _sums(trace: Trace, x: Value, codes: Value) -> list[Value]:
     restored = cast(trace.dialect.apply("dequantize", codes, trace.grid(x.type)), x.type)
@@ -48,13 +50,15 @@ class RelativeError:
 
     def include(self, x: NDArray[Any], q: Quantized, dialect: str) -> None:
         with np.errstate(over="ignore"):
-            errors, squares = squared_error(x, q, dialect)
+            self.add(x, *squared_error(x, q, dialect))
+
+    def add(self, x: NDArray[Any], errors: float, squares: float) -> None:
         if not math.isfinite(errors + squares):
             raise ValueError("its values would not all be finite when dequantized.")
         self.errors += errors
         self.squares += squares
-        # The squares of a float64 below 1e-162 are 0, and so is all that its codes stand for.
-        self.underflowed |= not squares and x.itemsize == 8 and bool(x.any())
+        # Where every square underflows to 0, so does all that the codes stand for.
+        self.underflowed |= not squares and bool(x.any())
 
     @property
     def value(self) -> float:
@@ -77,7 +81,9 @@ def coding(name: str, x: NDArray[Any]) -> Iterator[None]:
         raise ValueError(f"{cause} Copy it as it is with {ignoring(name)}.") from None
 
 
-def check_limit(name: str, loss: Loss, max_error: float) -> None:
+def check_limit(name: str, loss: Loss, max_error: float | None) -> None:
+    if max_error is None:
+        max_error = math.inf if loss.is_meant else MAX_ERROR
     if loss.error > max_error:
         options = loss.remedy(max_error)
         advice = f"Use {options}, or copy" if options else "Copy"

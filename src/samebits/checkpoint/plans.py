@@ -7,7 +7,7 @@ before anything is written. Overwriting, folders, progress and the error's limit
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from samebits.checkpoint.selection import Selection
 from samebits.files.folder import Folder
@@ -21,6 +21,7 @@ class Loss(NamedTuple):
     error: float
     # For a limit that the error passes: options that would meet it, or None if none is known.
     remedy: Callable[[float], str | None]
+    is_meant: bool = False  # so only a limit that the user sets applies to it
 
 
 class Job(NamedTuple):
@@ -55,6 +56,7 @@ class Order(NamedTuple):
     target: Path
     ignore: Sequence[str]
     block_size: int | None
+    imatrix: str | Path | None = None  # as it was typed
 
 
 class Conversion(NamedTuple):
@@ -62,6 +64,7 @@ class Conversion(NamedTuple):
     writer: Writer
     selection: Selection | None = None
     rewritten: Mapping[Path, bytes] = {}  # new contents for some of a folder's other files
+    notes: Mapping[str, Any] = {}  # further fields of the summary
 
 
 def entries_of(jobs: Sequence[Job]) -> dict[str, Entry]:

@@ -22,3 +22,5 @@ class Summary(NamedTuple):
     ignored: Sequence[str] = ()
     kept_grids: Sequence[str] = ()  # the scales of weights that were already quantized
     unmatched: Sequence[str] = ()  # the patterns that ignored nothing
+    fell_back: Sequence[str] = ()  # to another GGUF type, as their rows are not whole blocks
+    without_importance: Sequence[str] = ()  # though an importance matrix was given

@@ -28,7 +28,7 @@ def write_checkpoint(
     target: Path,
     *,
     overwrite: bool,
-    max_error: float,
+    max_error: float | None,
     progress: Progress | None,
 ) -> Summary:
     source, writer = conversion.source, conversion.writer
@@ -49,7 +49,7 @@ class _Run:
     """Runs the jobs, and keeps account of them."""
 
     def __init__(
-        self, plans: Sequence[Plan], root: Path, max_error: float, progress: Progress | None
+        self, plans: Sequence[Plan], root: Path, max_error: float | None, progress: Progress | None
     ) -> None:
         self.plans, self.root, self.max_error, self.progress = plans, root, max_error, progress
         self.jobs = [job for plan in plans for job in plan.jobs]

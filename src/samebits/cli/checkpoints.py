@@ -17,11 +17,12 @@ from samebits.params import Dynamic
 In = Annotated[
     Path,
     typer.Argument(
-        metavar="IN", help="A .safetensors, .npy, .npz or .csv file, or a folder of shards."
+        metavar="IN", help="A .safetensors, .gguf, .npy, .npz or .csv file, or a model's folder."
     ),
 ]
 Out = Annotated[
-    Path, typer.Argument(metavar="OUT", help="A .safetensors file, or a folder if IN is one.")
+    Path,
+    typer.Argument(metavar="OUT", help="A .safetensors or .gguf file, or a folder if IN is one."),
 ]
 Scheme = Annotated[str | None, typer.Option(help=f"One of {', '.join(SCHEMES)}.")]
 Ignore = Annotated[
@@ -33,7 +34,14 @@ Ignore = Annotated[
     ),
 ]
 MaxError = Annotated[
-    float, typer.Option(help="Stop at a tensor whose relative RMS error is above this.")
+    float | None,
+    typer.Option(
+        help="Stop at a tensor whose relative RMS error is above this. The default is "
+        f"{MAX_ERROR}, but none for a tensor with an importance."
+    ),
+]
+Imatrix = Annotated[
+    str | None, typer.Option(metavar="FILE", help="For GGUF: llama.cpp's importance matrix.")
 ]
 
 _SHOWN = 5  # of the errors, and of each list of tensors
@@ -51,7 +59,8 @@ def quantize(
     block_size: options.BlockSize = None,
     symmetric: options.Symmetric = False,
     ignore: Ignore = None,
-    max_error: MaxError = MAX_ERROR,
+    imatrix: Imatrix = None,
+    max_error: MaxError = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
@@ -71,6 +80,7 @@ def quantize(
             scheme=scheme,
             block_size=None if params else block_size,
             ignore=ignore or (),
+            imatrix=imatrix,
             max_error=max_error,
             overwrite=overwrite,
         )
@@ -110,6 +120,8 @@ def _lines(verb: str, summary: Summary, target: Path) -> Iterator[str]:
         ("Ignored", _first(summary.ignored)),
         ("No tensor matches --ignore", summary.unmatched),
         ("Copied, as the grids of weights that are already quantized", _first(summary.kept_grids)),
+        ("In another type, as their rows are not whole blocks", _first(summary.fell_back)),
+        ("Not in --imatrix", _first(summary.without_importance)),
         ("Left out", summary.left_out),
         ("Removed, as parts of the older checkpoint", summary.removed),
     ):

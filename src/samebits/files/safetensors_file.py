@@ -79,9 +79,7 @@ def _open(path: Path) -> TensorFile:
         if offset != end:
             raise ValueError(f"tensor {name!r} does not start where the one before it ends")
         type_name, shape = header[name]["dtype"], tuple(header[name]["shape"])
-        read_bytes = partial(_read_bytes, path, start + offset)
-        read = partial(_read, path, start + offset, Entry(type_name, shape, size))
-        tensors[name] = Stored(type_name, numpy_type(type_name), shape, size, read, read_bytes)
+        tensors[name] = stored_at(path, start + offset, Entry(type_name, shape, size))
         end += size
     if end != present:
         raise ValueError(f"its header claims {end:,} bytes of tensors, but it holds {present:,}")
@@ -103,6 +101,13 @@ def _bits(type_name: str) -> int:
     if (type := numpy_type(type_name)) is None:
         raise ValueError(f"the type {type_name[:20]!r} is unknown")
     return 8 * type.itemsize
+
+
+def stored_at(path: Path, offset: int, entry: Entry) -> Stored:
+    """A tensor whose bytes lie plainly in a file."""
+    read, read_bytes = partial(_read, path, offset, entry), partial(_read_bytes, path, offset)
+    type = numpy_type(entry.type_name)
+    return Stored(entry.type_name, type, entry.shape, entry.nbytes, read, read_bytes)
 
 
 def _read_bytes(path: Path, base: int, offset: int, count: int) -> NDArray[np.uint8]:
