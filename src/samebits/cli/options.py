@@ -1,6 +1,6 @@
 """Options that several commands share, and the grids that they describe."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,12 +9,12 @@ from typer import Option
 
 from samebits.analysis.compare import Example
 from samebits.analysis.report import listed, number
-from samebits.analysis.subject import Grid, comparable, input_grids, parameters
+from samebits.analysis.subject import Grid, comparable, parameters
 from samebits.files.reading import OPENERS, read_array, split_selector
 from samebits.formats import Int
-from samebits.formula import F32, F64
+from samebits.formula import F64
 from samebits.formula.types import Type, float_type
-from samebits.operators.operator import REALS, Operator
+from samebits.operators.operator import Operator
 from samebits.params import Affine, Range
 
 _GRID, _OPERANDS = "The grid", "The inputs"
@@ -58,7 +58,11 @@ ScaleDtype = Annotated[
 ]
 InputScales = Annotated[
     list[str] | None,
-    Option("--input-scale", help="Once for each input of codes.", rich_help_panel=_OPERANDS),
+    Option(
+        "--input-scale",
+        help="Once for each input of codes. For weights, a file has one for each channel.",
+        rich_help_panel=_OPERANDS,
+    ),
 ]
 InputZeroPoints = Annotated[
     list[str] | None,
@@ -68,10 +72,13 @@ InputZeroPoints = Annotated[
         rich_help_panel=_OPERANDS,
     ),
 ]
-InputDtype = Annotated[
-    str | None,
+InputDtypes = Annotated[
+    list[str] | None,
     Option(
-        help="The default is --dtype for codes, and float32 for floats.", rich_help_panel=_OPERANDS
+        "--input-dtype",
+        help="Once, or once for each input. The default is --dtype for codes, float32 for floats, "
+        "int8 for weights and int32 for a bias.",
+        rich_help_panel=_OPERANDS,
     ),
 ]
 
@@ -95,8 +102,12 @@ def as_floats(values: Any, type: Type) -> NDArray[Any]:
         return np.asarray(values).astype(type)
 
 
+def is_file(text: str) -> bool:
+    return split_selector(text)[0].suffix.lower() in OPENERS
+
+
 def _parameter(text: str, name: str, like: Int | Type) -> Any:
-    if split_selector(text)[0].suffix.lower() in OPENERS:
+    if is_file(text):
         return np.asarray(read_array(text, like if isinstance(like, Int) else None))
     value = parse_number(text, name)
     return value if isinstance(like, Int) or like == F64 else as_floats(value, like)
@@ -122,33 +133,7 @@ def grid(
     raise ValueError("give the grid either as --scale with --zero-point, or as --min and --max.")
 
 
-def input_forms(
-    op: Operator,
-    result: Grid,
-    scales: Sequence[str] | None,
-    zero_points: Sequence[str] | None,
-    dtype: str | None,
-    scale_dtype: str,
-) -> list[Grid | Type]:
-    """For each input, its grid if it holds codes, or else its float type."""
-    count = input_grids(op)
-    zero_points = zero_points or ["0"] * count
-    if len(scales or ()) != count or len(zero_points) != count:
-        raise ValueError(
-            f"{op.name} takes --input-scale {count} times, and --input-zero-point as often or "
-            "never."
-        )
-    grids = (
-        grid(scale, zero_point, None, None, dtype or str(result.dtype), scale_dtype)
-        for scale, zero_point in zip(scales or (), zero_points, strict=True)
-    )
-    return [
-        float_type(dtype or F32) if holds is REALS else next(grids, result)
-        for holds in op.tensors.values()
-    ]
-
-
-def explain_arguments(op: str, example: Example, dialects: Sequence[str]) -> list[str]:
+def explain_arguments(op: str, example: Example) -> list[str]:
     """What `explain` takes for an example of floats. Defaults are left out."""
     (value,), own = example.inputs, example.params
     given = parameters(own)
@@ -163,8 +148,7 @@ def explain_arguments(op: str, example: Example, dialects: Sequence[str]) -> lis
         if text != default:
             options[name] = text
     options |= {"block-size": str(own.block_size)} if own.block_size else {}
-    pairs = [*options.items(), *(("dialect", name) for name in dialects)]
-    words = [word for name, text in pairs for word in (f"--{name}", text)]
+    words = [word for name, text in options.items() for word in (f"--{name}", text)]
     return [
         number(value),
         *words,

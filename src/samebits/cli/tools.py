@@ -1,43 +1,46 @@
 """The commands that report."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import samebits as sb
 from samebits.analysis.assembly import assembly
 from samebits.analysis.catalogue import Catalogue
+from samebits.analysis.compare import Comparison
 from samebits.analysis.file_comparison import ON_FLOATS, compare_file, compare_sample
 from samebits.analysis.plot import check_plot_path, plot
-from samebits.analysis.report import listed, printable
-from samebits.analysis.subject import Grid, operator_of
+from samebits.analysis.report import printable
 from samebits.cli import models, options
+from samebits.cli.call import Call, literal, with_call
 from samebits.cli.output import progress_bar, show
 from samebits.files.atomic import check_apart
-from samebits.files.reading import read_array, split_selector
-from samebits.formula.types import Type
+from samebits.files.reading import read_array
 from samebits.operators.catalogue import public_operators
-from samebits.operators.operator import Gives, Operator
+from samebits.operators.operator import Gives
 
 _ARRAYS = "A .npy, .npz, .safetensors or .csv file. FILE:NAME picks an array or a column."
+_A_MODEL = "a model, which has its own grids"
 
 
+@with_call
 def compare(
     context: typer.Context,
-    file: Annotated[
-        str | None,
+    *,
+    files: Annotated[
+        list[str] | None,
         typer.Argument(
-            help=f"A .tflite or .onnx model, or tensors. {_ARRAYS} The default is a sample."
+            help="A .tflite or .onnx model, a file of tensors, or a file for each input of --op. "
+            f"{_ARRAYS} The default is a sample."
         ),
     ] = None,
-    dtype: options.Dtype = "int8",
-    axis: options.Axis = None,
+    dialects: options.Dialects = None,
+    call: Call,
     block_size: options.BlockSize = None,
     symmetric: options.Symmetric = False,
-    dialects: options.Dialects = None,
-    op: Annotated[str, typer.Option(help=options.choice_of(ON_FLOATS))] = "quantize",
     inputs: models.Input = None,
     plot_path: Annotated[
         Path | None, typer.Option("--plot", help="Draw where they differ, as .png, .svg or .pdf.")
@@ -45,21 +48,27 @@ def compare(
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show which runtimes disagree, and on what: in a model, or in quantizing tensors."""
-    dynamic = sb.Dynamic(dtype, axis, block_size, symmetric)
+    """Show which runtimes disagree, and on what: in a model, in a layer or in quantizing."""
+    files, common = files or [], ("files", "dialects", "plot_path", "overwrite", "as_json")
     if plot_path:
         check_plot_path(plot_path, overwrite=overwrite)
-    if file and models.is_model(file):
-        _refuse_others(context, "file", "dialects", "inputs", "plot_path", "overwrite", "as_json")
-        show(models.compare(Path(file), dialects, inputs, plot_path, overwrite=overwrite), as_json)
+    if len(files) == 1 and models.is_model(files[0]):
+        _refuse_others(context, _A_MODEL, *common, "inputs")
+        model = Path(files[0])
+        show(models.compare(model, dialects, inputs, plot_path, overwrite=overwrite), as_json)
         return
     if inputs:
         raise ValueError("--input goes with a .tflite or .onnx model.")
-    if file is None:
-        comparison = compare_sample(dynamic, dialects, op)
+    if call.operator in ON_FLOATS:
+        grouping = ("axis", "block_size", "symmetric")
+        _refuse_others(context, "floats, whose grid is measured", *common, "op", "dtype", *grouping)
+        dynamic = sb.Dynamic(call.dtype, call.axis, block_size, symmetric)
+        comparison = _compare_floats(files, dynamic, dialects, call.op)
     else:
-        with progress_bar("Comparing") as progress:
-            comparison = compare_file(file, dynamic, dialects, op, progress)
+        _refuse_others(context, "codes, whose grids are given", *common, *vars(Call()))
+        grid = call.grid()
+        operands = call.operands(files, grid)
+        comparison = sb.compare(operands, grid, dialects or None, call.op, **call.options)
     if plot_path:
         plot(comparison, plot_path, overwrite=overwrite)
     show(comparison, as_json)
@@ -67,141 +76,127 @@ def compare(
     command = ["samebits", *plugins, "explain"]
     for index, (name, *_) in enumerate([] if as_json else comparison.groups[1:]):
         example, names = comparison.differences[name].examples[0], (comparison.baseline, name)
-        arguments = options.explain_arguments(comparison.op, example, names)
+        if call.operator in ON_FLOATS:
+            arguments = options.explain_arguments(comparison.op, example)
+        else:
+            arguments = [
+                *files,
+                *_repeated(context),
+                f"--at={','.join(map(str, example.at)) or ()}",
+            ]
+        arguments += (word for own in names for word in ("--dialect", own))
         # Not part of the report, whose lines are wrapped.
         typer.echo("\nTo see why:\n" * (not index) + printable(shlex.join(command + arguments)))
 
 
+def _compare_floats(
+    files: list[str], dynamic: sb.Dynamic, dialects: list[str] | None, op: str
+) -> Comparison:
+    if files[1:]:
+        raise ValueError(f"{op} takes one file, but {len(files)} were given.")
+    if not files:
+        return compare_sample(dynamic, dialects, op)
+    with progress_bar("Comparing") as progress:
+        return compare_file(files[0], dynamic, dialects, op, progress)
+
+
+@with_call
 def explain(
-    values: Annotated[list[str], typer.Argument(help="A number or a code for each input.")],
+    values: Annotated[
+        list[str],
+        typer.Argument(help="For each input, a number, a file, or a layer's codes as 255,255,3."),
+    ],
+    *,
     dialects: options.Dialects = None,
-    op: options.Op = "quantize",
-    scale: options.Scale = None,
-    zero_point: options.ZeroPoint = "0",
-    low: options.Min = None,
-    high: options.Max = None,
-    dtype: options.Dtype = "int8",
-    scale_dtype: options.ScaleDtype = "float64",
+    call: Call,
     per_channel: Annotated[
         bool, typer.Option("--per-channel", help="Use the per-channel formulas.")
     ] = False,
     block_size: Annotated[
         int | None, typer.Option(help="Use the formulas for blocks of this many elements.")
     ] = None,
-    input_scales: options.InputScales = None,
-    input_zero_points: options.InputZeroPoints = None,
-    input_dtype: options.InputDtype = None,
+    at: Annotated[
+        str | None,
+        typer.Option(
+            help="An element of the result, as 0,3. A layer's default is the first to differ."
+        ),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Follow one value through several dialects, and mark where they part."""
-    own = operator_of("explain", op)
-    axis = 0 if per_channel or block_size else None
-    grid = options.grid(scale, zero_point, low, high, dtype, scale_dtype, axis, block_size)
-    forms = options.input_forms(
-        own, grid, input_scales, input_zero_points, input_dtype, scale_dtype
-    )
-    _check_count(own, values)
-    numbers = [options.parse_number(value, "The value") for value in values]
-    show(sb.explain(_operands(numbers, forms, converted=True), grid, dialects or None, op), as_json)
+    grid = call.grid(0 if per_channel or block_size else None, block_size)
+    operands, place = call.operands(values, grid, are_files=False), literal(at or "None")
+    show(sb.explain(operands, grid, dialects or None, call.op, at=place, **call.options), as_json)
 
 
+@with_call
 def identify(
     context: typer.Context,
     files: Annotated[list[str], typer.Argument(metavar="INPUT... OBSERVED", help=_ARRAYS)],
+    *,
     model: Annotated[
         Path | None, typer.Option(help="A .tflite or .onnx model, instead of --op and a grid.")
     ] = None,
-    op: options.Op = "quantize",
-    scale: options.Scale = None,
-    zero_point: options.ZeroPoint = "0",
-    low: options.Min = None,
-    high: options.Max = None,
-    dtype: options.Dtype = "int8",
-    scale_dtype: options.ScaleDtype = "float64",
-    axis: options.Axis = None,
-    input_scales: options.InputScales = None,
-    input_zero_points: options.InputZeroPoints = None,
-    input_dtype: options.InputDtype = None,
+    call: Call,
     as_json: options.Json = False,
 ) -> None:
     """Find the dialects that give the outputs that some device gave."""
     if model:
-        _refuse_others(context, "files", "model", "as_json")
+        _refuse_others(context, _A_MODEL, "files", "model", "as_json")
         show(models.identify(model, files), as_json)
         return
-    own = operator_of("identify", op)
-    grid = options.grid(scale, zero_point, low, high, dtype, scale_dtype, axis)
-    forms = options.input_forms(
-        own, grid, input_scales, input_zero_points, input_dtype, scale_dtype
+    grid, (*sources, observed) = call.grid(), files
+    operands, codes = (
+        call.operands(sources, grid),
+        sb.Int.of(grid.dtype.storage if grid else "int64"),
     )
-    *sources, observed = files
-    _check_count(own, sources)
-    inputs = [
-        read_array(source, sb.Int.of(form.dtype) if isinstance(form, Grid) else None)
-        for source, form in zip(sources, forms, strict=True)
-    ]
-    outputs = read_array(
-        observed, sb.Int.of(grid.dtype.storage) if own.gives is Gives.CODES else None
-    )
-    show(sb.identify(_operands(inputs, forms, bool(input_dtype)), outputs, grid, op), as_json)
+    outputs = read_array(observed, codes if call.operator.gives is Gives.CODES else None)
+    show(sb.identify(operands, outputs, grid, call.op, **call.options), as_json)
 
 
-def _refuse_others(context: typer.Context, *allowed: str) -> None:
-    for option in context.command.params:
-        source = context.get_parameter_source(option.name or "")
-        if option.name not in allowed and source and source.name == "COMMANDLINE":
-            raise ValueError(f"{option.opts[0]} does not go with a model, which has its own grids.")
-
-
-def _check_count(op: Operator, inputs: list[str]) -> None:
-    if len(inputs) != len(op.tensors):
-        raise ValueError(
-            f"{op.name} takes {listed(list(op.tensors))}, but {len(inputs)} were given."
-        )
-
-
-def _operands(inputs: list[Any], forms: list[Grid | Type], converted: bool) -> Any:
-    """Floats keep their own type unless they are to be `converted`."""
-    operands = list(inputs)
-    for index, form in enumerate(forms):
-        if isinstance(form, Grid):
-            operands[index] = sb.Quantized(inputs[index], form)
-        elif converted:
-            operands[index] = options.as_floats(inputs[index], form)
-    return operands if len(operands) > 1 else operands[0]
-
-
+@with_call
 def vectors(
     dialect: options.Dialect,
+    *,
     out: Annotated[
         Path | None, typer.Argument(help=".npz, .csv, .h for C, or .mem or .hex for $readmemh.")
     ] = None,
-    op: options.Op = "quantize",
-    scale: options.Scale = None,
-    zero_point: options.ZeroPoint = "0",
-    low: options.Min = None,
-    high: options.Max = None,
-    dtype: options.Dtype = "int8",
-    scale_dtype: options.ScaleDtype = "float64",
-    axis: options.Axis = None,
-    input_scales: options.InputScales = None,
-    input_zero_points: options.InputZeroPoints = None,
-    input_dtype: options.InputDtype = None,
+    call: Call,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Write test vectors for an implementation of a dialect."""
-    own = operator_of("vectors", op)
-    grid = options.grid(scale, zero_point, low, high, dtype, scale_dtype, axis)
-    forms = options.input_forms(
-        own, grid, input_scales, input_zero_points, input_dtype, scale_dtype
-    )
-    result = sb.vectors(grid, dialect, op, forms)
+    grid = call.grid()
+    forms = call.forms(grid)
+    if call.operator.weights and len(call.input_dtypes or ()) < len(forms):
+        forms.pop()  # so that the bias has the dialect's own type
+    result = sb.vectors(grid, dialect, call.op, forms, **call.options)
     if out:
-        given = (scale, zero_point, low, high, *(input_scales or ()), *(input_zero_points or ()))
-        check_apart(out, *(split_selector(text)[0] for text in given if text))
+        check_apart(out, *call.files)
         result.save(out, overwrite)
     show(result, as_json)
+
+
+def _given(context: typer.Context) -> dict[str, str]:
+    """The spelling of each parameter that is on the command line, by its name."""
+    sources = {own: context.get_parameter_source(own.name or "") for own in context.command.params}
+    typed = (own for own, source in sources.items() if source and source.name == "COMMANDLINE")
+    return {str(own.name): own.opts[0] for own in typed}
+
+
+def _refuse_others(context: typer.Context, what: str, *allowed: str) -> None:
+    for name, spelling in _given(context).items():
+        if name not in allowed:
+            raise ValueError(f"{spelling} does not go with {what}.")
+
+
+def _repeated(context: typer.Context) -> Iterator[str]:
+    """The options that described the call."""
+    for name, spelling in _given(context).items():
+        value = context.params[name] if name in vars(Call()) else ()
+        yield from (
+            f"{spelling}={v}" for v in (value if isinstance(value, list | tuple) else [value])
+        )
 
 
 def dialects(as_json: options.Json = False) -> None:

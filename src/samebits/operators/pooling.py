@@ -9,8 +9,10 @@ from samebits.compiler.problem import Spec
 from samebits.compiler.window import Axis, Padding, Pair, slide
 from samebits.dialects.window import Window
 from samebits.formula import Value, i32, maximum, minimum
+from samebits.formula.graph import Graph
 from samebits.formula.sums import COLUMN, ROW
 from samebits.formula.types import Shape
+from samebits.formula.value import Level
 from samebits.operators.arithmetic import saturated
 from samebits.operators.binding import Binding
 from samebits.operators.layers import axis_of, bound, code_of, layer
@@ -42,8 +44,11 @@ class Softmax(NamedTuple):
     beta: float = 1.0
 
 
-def _reduce(trace: Trace, x: Value, window: Window, *more: float) -> list[Value]:
-    code, _, grid = code_of(trace, x, 0, window, *more)
+def _reduce(trace: Trace, x: Value, window: Window, *beta: float) -> list[Value]:
+    code, _, grid = code_of(trace, x, 0, window, *beta)
+    level, each = (Level.ELEMENT, "element") if beta else (Level.GROUP, "window")
+    if code.level != level or not code.passes or x not in Graph((code,)).inputs:
+        raise TypeError(f"its formula must reduce the window, and give one code for each {each}.")
     return [saturated(trace, code, grid)]
 
 

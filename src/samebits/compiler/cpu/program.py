@@ -1,6 +1,7 @@
 """A problem, compiled for the CPU."""
 
 from array import array
+from collections.abc import Iterator
 from itertools import accumulate
 from typing import cast
 
@@ -130,10 +131,19 @@ def _streams(stage: Stage) -> bool:
     return tiling.rows_start_on(line) or (can_shift_lanes(graph) and tiling.length >= 16 * line)
 
 
-def assembly(problem: Problem, isa: Isa) -> str:
-    """The problem's kernels, for reading."""
+def assembly(job: Problem | Work, isa: Isa) -> str:
+    """The kernels, for reading."""
     with llvm.LOCK:
         machine = llvm.machine(isa.triple, isa.model, isa.features)
-        steps = enumerate(work(problem, isa).steps)
-        sources = (step.kernel.ir(f"stage{index}", isa) for index, step in steps)
+        steps = job.steps if isinstance(job, Work) else work(job, isa).steps
+        kernels = enumerate(dict.fromkeys(_kernels(steps)))
+        sources = (kernel.ir(f"stage{index}", isa) for index, kernel in kernels)
         return "\n".join(machine.emit_assembly(llvm.optimised(s, machine)) for s in sources)
+
+
+def _kernels(word: Word) -> Iterator[Kernel]:
+    if hasattr(word, "ir"):
+        yield cast(Kernel, word)
+    elif isinstance(word, list | tuple):
+        for item in word:
+            yield from _kernels(item)
