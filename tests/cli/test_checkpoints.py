@@ -72,7 +72,7 @@ def test_a_round_trip(dialect, params, options, cli, source):
     errors = {own["tensor"]: own["error"] for own in report["errors"]}
     for name, weight in WEIGHTS.items():
         error = assert_round_trip(name, to_numpy(weight), params, dialect)
-        assert errors[name] == pytest.approx(error, 1e-9)
+        assert errors[name] == pytest.approx(error, 1e-6)
     back = load_file("back.safetensors")
     assert (back.keys(), back["empty"].shape) == (load_file(source).keys(), (0, 4))
     assert all(
@@ -89,7 +89,7 @@ def round_trip(x, params, dialect):
     summary = quantize_checkpoint("in.safetensors", "out.safetensors", params, dialect)
     dequantize_checkpoint("out.safetensors", "back.safetensors")
     error = assert_round_trip("w", x, params, dialect)
-    assert summary.errors[0].error == pytest.approx(error, 1e-9)
+    assert summary.errors[0].error == pytest.approx(error, 1e-6)
 
 
 @pytest.mark.parametrize("dialect", calls.DIALECTS)
@@ -104,7 +104,7 @@ def test_every_dialect(dialect, cli):
 )
 def test_a_tensor_of_many_pieces(dtype, axis, block_size, cli, monkeypatch):
     """Rows of 21 codes do not end on a byte, and the last piece and block are short."""
-    monkeypatch.setattr("samebits.checkpoint.own_format.PIECE_BYTES", 600)
+    monkeypatch.setattr("samebits.checkpoint.rows.PIECE_BYTES", 600)
     x = np.random.default_rng(0).uniform(-1, 2, (53, 3, 7)).astype(np.float32)
     round_trip(x, sb.Dynamic(dtype, axis, block_size), "onnxruntime")
 
@@ -159,7 +159,7 @@ def test_every_tensor_is_aligned(cli, source):
 
 @pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray, lambda x: x.astype(">f4")])
 def test_npy_in_and_out(convert, cli, monkeypatch):
-    monkeypatch.setattr("samebits.checkpoint.own_format.PIECE_BYTES", 700)
+    monkeypatch.setattr("samebits.checkpoint.rows.PIECE_BYTES", 700)
     x = calls.tensor((6, 40), finite=True)
     np.save("layer.npy", convert(x))
     options = "--dialect litert --axis 1 --block-size 8"
@@ -233,3 +233,29 @@ def test_a_folder_of_version_1_still_opens(cli):
         "a.weight": QUARTERS,
         "b.weight": (2 * np.array(QUARTERS)).tolist(),
     }
+
+
+@pytest.mark.parametrize(
+    ("dialect", "dynamic", "bits"),
+    [
+        ("torchao", sb.Dynamic("float8_e5m2fnuz", (1, 0), (16, 8)), 8.25),
+        ("onnxruntime", sb.Dynamic("int4", (0, 1), (8, 16)), 4.25),
+        ("ocp", sb.Dynamic("mxfp6_e3m2"), 8.25),
+        ("modelopt", sb.Dynamic("nvfp4", 0), 4.5),
+        ("compressed-tensors", sb.Dynamic("nvfp4"), 4.5),
+        ("compressed-tensors", sb.Dynamic("mxfp4"), 4.25),
+    ],
+    ids=str,
+)
+def test_float_formats_and_blocks_over_two_axes(dialect, dynamic, bits, cli, monkeypatch):
+    monkeypatch.setattr("samebits.checkpoint.rows.PIECE_BYTES", 700)
+    x = calls.tensor((80, 64), finite=True) * np.linspace(1, 3, 80, dtype=np.float32)[:, None]
+    np.save("w.npy", x)
+    options = ["--dialect", dialect, "--dtype", dynamic.dtype, "--json"]
+    for name, own in (("--axis", dynamic.axis), ("--block-size", dynamic.block_size)):
+        options += [name, ",".join(map(str, np.ravel(own)))]
+    summary = cli("quantize", "w.npy", "q.safetensors", *options)
+    assert summary["bits_per_weight"] == pytest.approx(bits, abs=0.01)
+    assert load_file("q.safetensors")
+    cli("dequantize", "q.safetensors", "back.npy")
+    assert_same_bits(np.load("back.npy"), sb.fake_quantize(x, dynamic, dialect))

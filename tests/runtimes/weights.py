@@ -127,7 +127,7 @@ def compressed_state(w, args, siblings=()):
     scale, zero_point = calculate_qparams(
         groups.amin((1, 3)), groups.amax((1, 3)), args, state.get("weight_global_scale")
     )
-    state["weight_scale"] = scale.to(w.dtype)
+    state["weight_scale"] = (scale[0] if args.strategy == "tensor" else scale).to(w.dtype)
     return state if args.symmetric else state | {"weight_zero_point": zero_point}
 
 

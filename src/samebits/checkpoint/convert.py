@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable
 from numbers import Real
 from pathlib import Path
 
+from samebits.checkpoint.compressed_reader import from_compressed_tensors, settings_of
+from samebits.checkpoint.compressed_writer import COMPRESSED_SCHEMES, to_compressed_tensors
 from samebits.checkpoint.gguf_mix import GGUF_SCHEMES
-from samebits.checkpoint.own_reader import Dequantizer, is_version_1
+from samebits.checkpoint.own_reader import Dequantizer, own_version
 from samebits.checkpoint.own_writer import Quantizer
 from samebits.checkpoint.plans import Conversion, Order
 from samebits.checkpoint.selection import Selection
@@ -25,7 +27,10 @@ def _to_gguf(order: Order) -> Conversion:
     return to_gguf(order)
 
 
-SCHEMES: dict[str, Callable[[Order], Conversion]] = dict.fromkeys(GGUF_SCHEMES, _to_gguf)
+SCHEMES: dict[str, Callable[[Order], Conversion]] = {
+    **dict.fromkeys(COMPRESSED_SCHEMES, to_compressed_tensors),
+    **dict.fromkeys(GGUF_SCHEMES, _to_gguf),
+}
 # What `from_pretrained` looks for beside a configuration.
 _LOADED_NAME = re.compile(r"(adapter_|diffusion_pytorch_)?model(-\d+-of-\d+)?\.safetensors")
 
@@ -41,13 +46,15 @@ def quantize_checkpoint(
     block_size: int | None = None,
     ignore: str | Iterable[str] = (),
     imatrix: str | Path | None = None,
+    linear: str | Iterable[str] = (),
     max_error: float | None = None,
     overwrite: bool = False,
 ) -> Summary:
     """Write a checkpoint that a runtime loads, given a `scheme`, or else one in our own format.
 
-    A scheme implies its dialect and chooses the tensors, and `block_size` changes its groups. With
-    `params` and `dialect`, every float tensor of two or more dimensions is coded.
+    A scheme implies its dialect and chooses the tensors. `block_size` changes its groups, and
+    `linear` has patterns for linear layers whose names it does not know. With `params` and
+    `dialect`, every float tensor of two or more dimensions is coded.
 
     Tensors that match a pattern of `ignore` are copied. One whose relative RMS error is above
     `max_error`, or that is not finite, raises a ValueError, and nothing is written. The default
@@ -56,9 +63,11 @@ def quantize_checkpoint(
     if max_error is not None and not (isinstance(max_error, Real) and float(max_error) >= 0):
         raise ValueError(f"--max-error must be a number from 0 up, not {max_error!r}.")
     source, target = Path(source), Path(target)
-    patterns = [ignore] if isinstance(ignore, str) else list(ignore)
     if imatrix is not None and (scheme is None or _scheme_name(scheme) not in GGUF_SCHEMES):
         raise ValueError(f"--imatrix goes with a --scheme of GGUF: {', '.join(GGUF_SCHEMES)}.")
+    patterns, declared = ([own] if isinstance(own, str) else list(own) for own in (ignore, linear))
+    if declared and (scheme is None or _scheme_name(scheme) not in COMPRESSED_SCHEMES):
+        raise ValueError(f"--linear goes with a --scheme of {', '.join(COMPRESSED_SCHEMES)}.")
     if scheme is None:
         if block_size is not None:
             raise ValueError("block_size goes with a scheme. Otherwise give it in the Dynamic.")
@@ -67,7 +76,8 @@ def quantize_checkpoint(
         raise ValueError("a scheme implies its grid and its dialect, so give neither.")
     else:
         name = _scheme_name(scheme)
-        conversion = SCHEMES[name](Order(name, source, target, patterns, block_size, imatrix))
+        order = Order(name, source, target, patterns, block_size, imatrix, declared)
+        conversion = SCHEMES[name](order)
     summary = write_checkpoint(
         conversion, target, overwrite=overwrite, max_error=max_error, progress=progress
     )._replace(**conversion.notes)
@@ -124,7 +134,9 @@ def dequantize_checkpoint(
 
 def _to_floats(source: Path, target: Path) -> Conversion:
     if source.is_dir():
-        old = is_version_1(source)
+        if not (version := own_version(source)) and settings_of(source):
+            return from_compressed_tensors(source)
+        old = version == "1"
         return Conversion(open_folder(source, shallow=old), Dequantizer(prefixed=not old))
     if source.suffix.lower() == ".gguf":
         from samebits.checkpoint.gguf_reader import from_gguf

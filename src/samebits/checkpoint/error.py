@@ -11,34 +11,42 @@ from numpy.typing import NDArray
 from samebits.arrays.dispatch import call
 from samebits.checkpoint.plans import Loss
 from samebits.checkpoint.selection import ignoring
-from samebits.formula import Value, cast, f64
-from samebits.formula.primitives import total
-from samebits.operators.operator import CODES, REALS, Gives, Operator
+from samebits.formula import Value, cast
+from samebits.formula.op import Op
+from samebits.formula.types import float_type
+from samebits.formula.value import Level, node
+from samebits.operators.operator import REALS, Gives, Operator
+from samebits.operators.quantizing import Floats
 from samebits.operators.trace import Trace
-from samebits.params import Quantized
 
 MAX_ERROR = 0.5
 
 
-def _sums(trace: Trace, x: Value, codes: Value) -> list[Value]:
-    restored = cast(trace.dialect.apply("dequantize", codes, trace.grid(x.type)), x.type)
-    error = f64(restored) - f64(x)
-    return [total(error * error), total(f64(x) * f64(x))]
+def _sums(trace: Trace, x: Value, restored: Value) -> list[Value]:
+    x, restored = (cast(own, float_type(trace.attributes.dtype)) for own in (x, restored))
+    terms = ((restored - x) * (restored - x), x * x)
+    return [node(Op.TOTAL, own.type, own, level=Level.GROUP) for own in terms]
 
 
 _SQUARED_ERROR = Operator(
     name="checkpoint.error:squared_error",
-    called="dequantize",
-    tensors={"x": REALS, "codes": CODES},
+    tensors={"x": REALS, "restored": REALS},
     gives=Gives.FLOATS,
+    attributes=Floats(),
     graph=_sums,
 )
 
 
-def squared_error(x: NDArray[Any], q: Quantized, dialect: str) -> tuple[float, float]:
-    """The sums of the squares of `x` less `q`, dequantized to the type of `x`, and of `x`."""
-    errors, squares = call(_SQUARED_ERROR, dialect, (x, q.codes), (q.params,))
-    return float(errors.sum()), float(squares.sum())
+def squared_error(x: NDArray[Any], restored: NDArray[Any]) -> tuple[float, float]:
+    """The sums of the squares of their difference, and of `x`.
+
+    float32 is twice as quick, and good to six digits unless squares overflow or vanish.
+    """
+    for dtype in ("float32", "float64")[x.itemsize == 8 :]:
+        errors, squares = map(float, call(_SQUARED_ERROR, "", (x, restored), (), Floats(dtype)))
+        if errors > 1e-20 and errors + squares < math.inf:
+            break
+    return errors, squares
 
 
 class RelativeError:
@@ -47,10 +55,6 @@ class RelativeError:
     def __init__(self) -> None:
         self.errors = self.squares = 0.0
         self.underflowed = False
-
-    def include(self, x: NDArray[Any], q: Quantized, dialect: str) -> None:
-        with np.errstate(over="ignore"):
-            self.add(x, *squared_error(x, q, dialect))
 
     def add(self, x: NDArray[Any], errors: float, squares: float) -> None:
         if not math.isfinite(errors + squares):

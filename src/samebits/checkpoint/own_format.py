@@ -2,19 +2,21 @@
 
 import json
 from collections.abc import Mapping
-from math import gcd, lcm, prod
+from math import prod
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from samebits.checkpoint.rows import Rows
+from samebits.dialects.grid import AffineGrid
 from samebits.dialects.registry import find
 from samebits.files.json_text import parse_json
-from samebits.files.safetensors_file import entry_for, is_shape
-from samebits.files.stored import PIECE_BYTES, Entry
-from samebits.formats import Int
+from samebits.files.safetensors_file import TYPE_NAMES, entry_for, is_shape
+from samebits.files.stored import Entry, Stored
+from samebits.formats import Format, Int, format_of
 from samebits.formula.types import U8, float_type
 from samebits.operators.narrow_codes import packed_bits
-from samebits.params import Affine, Dynamic, Range
+from samebits.params import Affine, Axes, Dynamic, Range
 
 FORMAT_VERSION = "2"
 VERSION_KEY, DIALECT_KEY, TENSORS_KEY = KEYS = (
@@ -24,78 +26,90 @@ VERSION_KEY, DIALECT_KEY, TENSORS_KEY = KEYS = (
 )
 # Loaders find a folder's weights by their file names, and would take the codes for weights.
 FILE_PREFIX = "samebits-"
-GRID_PARTS = {"affine": ("scale", "zero_point"), "range": ("min", "max")}
+# For each kind of grid, the tensors that hold it, under the names of its arguments.
+GRID_PARTS = {
+    "affine": ("scale", "zero_point"),
+    "range": ("min", "max"),
+    "scale": ("scale",),
+    "tensor_scale": ("scale", "tensor_scale"),
+    "tensor_divisor": ("scale", "tensor_divisor"),
+}
 
 
 class Record(NamedTuple):
     """How one tensor was coded."""
 
-    grid: str  # "affine" or "range"
-    min: int
-    max: int
-    storage: str
-    axis: int | None
-    block_size: int | None
+    grid: str
+    axis: Axes
+    block_size: Axes
     packed_bits: int | None
     shape: tuple[int, ...]
     dtype: str
+    # Integer codes have these three, and float codes have a format.
+    min: int | None = None
+    max: int | None = None
+    storage: str | None = None
+    format: str | None = None
+
+    @staticmethod
+    def of(stored: Stored, dynamic: Dynamic, dialect: str) -> "Record":
+        codes, kind = dynamic.dtype, find(dialect, dynamic.dtype).grid
+        if isinstance(codes, Int):
+            grid = "affine" if kind is AffineGrid else "range"
+            fields: dict[str, Any] = {"min": codes.min, "max": codes.max}
+            fields["storage"] = codes.storage.name
+        else:
+            grid = "scale" if kind is AffineGrid else kind.parameters[-1].name
+            fields = {"format": codes.spelling}
+        like = stored.shape, float_type(stored.type).name
+        return Record(grid, dynamic.axis, dynamic.block_size, packing_of(codes), *like, **fields)
 
     @property
-    def codes(self) -> Int:
-        return Int(self.min, self.max, self.storage)
+    def codes(self) -> Format:
+        if self.format is not None:
+            return format_of(self.format)
+        return Int(self.min, self.max, self.storage)  # type: ignore[arg-type]
 
     @property
     def codes_entry(self) -> Entry:
         if self.packed_bits:
             return entry_for(U8, (-(-prod(self.shape) * self.packed_bits // 8),))
-        return entry_for(self.codes.storage, self.shape)
+        storage = self.codes.storage
+        return entry_for(storage if storage.name in TYPE_NAMES else U8, self.shape)
+
+    @property
+    def rows(self) -> Rows:
+        grouping = Dynamic(self.codes, self.axis, self.block_size)._form.grouping
+        if not all(-len(self.shape) <= axis < len(self.shape) for axis in grouping.axes):
+            raise ValueError(f"axis={self.axis} is out of range for its shape {self.shape}.")
+        grouping = grouping._replace(axes=tuple(a % len(self.shape) for a in grouping.axes))
+        return Rows(self.shape, float_type(self.dtype), grouping, self.packed_bits or 8)
 
     @property
     def grid_shape(self) -> tuple[int, ...]:
-        if self.axis is None:
-            return ()
-        if not -len(self.shape) <= self.axis < len(self.shape):
-            raise ValueError(f"axis={self.axis} is out of range for its shape {self.shape}.")
-        if self.block_size is None:
-            return (self.shape[self.axis],)
-        shape = list(self.shape)
-        shape[self.axis] = -(-shape[self.axis] // self.block_size)
-        return tuple(shape)
-
-    @property
-    def rows_per_group(self) -> int | None:
-        """How many indexes of the first axis share one of the grid's; None if all rows do."""
-        if self.axis is not None and self.axis % len(self.shape) == 0:
-            return self.block_size or 1
-        return 1 if self.block_size else None
-
-    def pieces(self, *, measuring: bool = False) -> list[range]:
-        """Runs of rows that end on whole bytes of codes, and that split no block.
-
-        For `measuring` they split no group at all.
-        """
-        count, row = self.shape[0], prod(self.shape[1:])
-        if not count * row or (measuring and not self.rows_per_group):
-            return [range(count)]
-        unit = lcm(self.rows_per_group or 1, 8 // gcd(8, row * (self.packed_bits or 8)))
-        step = unit * max(PIECE_BYTES // (unit * row * float_type(self.dtype).itemsize), 1)
-        return [range(start, min(start + step, count)) for start in range(0, count, step)]
+        return self.rows.grouping.shape(self.shape)
 
     def grid_names(self, name: str) -> list[str]:
         return [f"{name}_{part}" for part in GRID_PARTS[self.grid]]
 
-    def params(self, first: NDArray[Any], second: NDArray[Any]) -> Affine | Range:
-        kind = Affine if self.grid == "affine" else Range
-        return kind(first, second, self.codes, self.axis, self.block_size)
+    def params(self, *parts: NDArray[Any]) -> Affine | Range:
+        kind = Range if self.grid == "range" else Affine
+        values = dict(zip(GRID_PARTS[self.grid], parts, strict=True))
+        return kind(**values, dtype=self.codes, axis=self.axis, block_size=self.block_size)
 
 
-def packing_of(codes: Int) -> int | None:
+def packing_of(codes: Format) -> int | None:
     return packed_bits(codes) if codes.bits <= 4 else None
 
 
 def metadata_for(dialect: str, records: Mapping[str, Record]) -> dict[str, str]:
-    tensors = json.dumps({name: record._asdict() for name, record in records.items()})
+    tensors = json.dumps({name: _fields(record) for name, record in records.items()})
     return {VERSION_KEY: FORMAT_VERSION, DIALECT_KEY: dialect, TENSORS_KEY: tensors}
+
+
+def _fields(record: Record) -> dict[str, object]:
+    pairs = record._asdict().items()
+    return {key: own for key, own in pairs if own is not None or key not in record._field_defaults}
 
 
 def read_metadata(metadata: Mapping[str, str]) -> tuple[str, dict[str, Record]]:

@@ -5,26 +5,23 @@ from dataclasses import dataclass
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from samebits.checkpoint.own_format import FILE_PREFIX, KEYS, VERSION_KEY, Record, read_metadata
-from samebits.checkpoint.plans import Job, Plan, copy_job, entries_of
+from samebits.checkpoint.plans import Job, Plan, copy_job, entries_of, safetensors_plan
 from samebits.files.folder import is_shard
 from samebits.files.numpy_file import writing_npy
 from samebits.files.reading import open_file
-from samebits.files.safetensors_file import entry_for, writing_safetensors
+from samebits.files.safetensors_file import entry_for
 from samebits.files.stored import Entry, Stored, TensorFile, Write, about
 from samebits.formula.types import float_type
 from samebits.functions import dequantize, unpack
 from samebits.params import Quantized
 
 
-def is_version_1(folder: Path) -> bool:
-    """Such a folder has its shards under their first names, and its subfolders as they were."""
+def own_version(folder: Path) -> str | None:
+    """Version 1 has its shards under their first names, and its subfolders as they were."""
     shards = (path for path in folder.iterdir() if is_shard(path) and path.is_file())
-    return any(open_file(path).metadata.get(VERSION_KEY) == "1" for path in shards)
+    return next(filter(None, (open_file(own).metadata.get(VERSION_KEY) for own in shards)), None)
 
 
 @dataclass(frozen=True)
@@ -47,8 +44,7 @@ class Dequantizer:
         entries = entries_of(jobs)
         if not self.to_npy:
             metadata = {key: own for key, own in shard.metadata.items() if key not in KEYS}
-            writing = partial(writing_safetensors, planned=entries, metadata=metadata)
-            return Plan(shard, jobs, writing)
+            return safetensors_plan(shard, jobs, metadata)
         if len(jobs) != 1 or not jobs[0].converts or entries[jobs[0].name].type_name == "BF16":
             raise ValueError(".npy holds one tensor, and no bfloat16. Name a .safetensors file.")
         return Plan(shard, jobs, partial(writing_npy, entry=entries[jobs[0].name]))
@@ -99,7 +95,8 @@ def _restore(
     write: Write,
 ) -> None:
     parts = [part.read() for part in grid]
-    runs, row_shape, storage = record.pieces(), record.shape[1:], record.codes.storage
+    cut, row_shape, storage = record.rows, record.shape[1:], record.codes.storage
+    runs = cut.runs()
     bits = len(runs[0]) * prod(row_shape) * (record.packed_bits or 8 * storage.itemsize)
     for rows, data in zip(runs, stored.pieces(-(-bits // 8)), strict=True):
         shape = (len(rows), *row_shape)
@@ -107,10 +104,5 @@ def _restore(
             codes = unpack(data, record.codes, shape)
         else:
             codes = data.view(storage).reshape(shape)
-        params = record.params(*(_for_rows(part, rows, record) for part in parts))
+        params = record.params(*(cut.part(part, rows) for part in parts))
         write(name, entry, dequantize(Quantized(codes, params), dialect, record.dtype))
-
-
-def _for_rows(part: NDArray[Any], rows: range, record: Record) -> NDArray[Any]:
-    step = record.rows_per_group
-    return part[rows.start // step : -(-rows.stop // step)] if step and part.ndim else part

@@ -1,7 +1,7 @@
 """Floats to our own format."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,25 +12,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from samebits.checkpoint.error import RelativeError, coding
+from samebits.checkpoint.coder import Storing, code
+from samebits.checkpoint.error import coding
 from samebits.checkpoint.own_format import (
     FILE_PREFIX,
     GRID_PARTS,
     KEYS,
     Record,
     metadata_for,
-    packing_of,
 )
-from samebits.checkpoint.plans import Job, Loss, Plan, copy_job, entries_of
+from samebits.checkpoint.plans import Job, Loss, Plan, copy_job, safetensors_plan
 from samebits.checkpoint.selection import Selection, ignoring
-from samebits.dialects.grid import AffineGrid
-from samebits.dialects.registry import find
-from samebits.files.safetensors_file import entry_for, writing_safetensors
+from samebits.files.safetensors_file import entry_for
 from samebits.files.stored import Entry, Stored, TensorFile, Write, about
-from samebits.formats import Int
-from samebits.formula.types import float_type
-from samebits.functions import pack, quantize
-from samebits.params import Dynamic, Quantized
+from samebits.formats import Format
+from samebits.params import Dynamic
 
 _ADVISED_BLOCK = 32
 
@@ -74,8 +70,7 @@ class Quantizer:
             with about(f"tensor {name!r}"):
                 jobs.append(Job(name, stored.nbytes, coder.entries, coder.run))
         metadata = shard.metadata | metadata_for(self.dialect, records)
-        writing = partial(writing_safetensors, planned=entries_of(jobs), metadata=metadata)
-        return Plan(shard, jobs, writing)
+        return safetensors_plan(shard, jobs, metadata)
 
 
 class _Coder:
@@ -83,65 +78,37 @@ class _Coder:
 
     def __init__(self, name: str, stored: Stored, dynamic: Dynamic, dialect: str) -> None:
         self.name, self.stored, self.dynamic, self.dialect = name, stored, dynamic, dialect
-        codes = Int.of(dynamic.dtype)
-        if isinstance(dynamic.axis, tuple):
-            raise ValueError("a checkpoint has blocks along one axis, not two.")
-        self.record = Record(
-            grid="affine" if find(dialect).grid is AffineGrid else "range",
-            min=codes.min,
-            max=codes.max,
-            storage=codes.storage.name,
-            axis=dynamic.axis,
-            block_size=dynamic.block_size,
-            packed_bits=packing_of(codes),
-            shape=stored.shape,
-            dtype=float_type(stored.type).name,
-        )
+        self.record = Record.of(stored, dynamic, dialect)
 
     @property
     def entries(self) -> dict[str, Entry]:
         shape = self.record.grid_shape
         # The dialect chooses the grid's types. None has a longer name, or more bytes.
-        most = Entry("BF16", shape, 8 * prod(shape))
+        most = Entry("F8_E8M0", shape, 8 * max(prod(shape), 1))
         grid = dict.fromkeys(self.record.grid_names(self.name), most)
         return {self.name: self.record.codes_entry} | grid
 
     def run(self, write: Write) -> Loss:
-        record, error, grids = self.record, RelativeError(), []
-        entry = record.codes_entry
-        for codes, grid in self._pieces(error):
-            write(
-                self.name, entry, pack(codes, record.packed_bits) if record.packed_bits else codes
-            )
-            grids.append(grid)
-        first, second = (
-            np.concatenate(own) if len(own) > 1 else own[0] for own in zip(*grids, strict=True)
-        )
+        name, record = self.name, self.record
+        write_codes = partial(write, name, record.codes_entry)
+        storing = Storing(record.packed_bits)
+        grid, error = code(name, self.stored, self.dynamic, self.dialect, storing, write_codes)
+        parts = [np.asarray(getattr(grid, part)) for part in GRID_PARTS[record.grid]]
+        with coding(name, parts[0]):
+            record.params(*parts)  # as the reader will, so that nothing it refuses is written
         if record.grid == "affine":
-            second = _compact(second, record.codes)
-        for name, values in zip(record.grid_names(self.name), (first, second), strict=True):
-            write(name, entry_for(values.dtype, values.shape), values)
-        return Loss(error.value, self._remedy)
-
-    def _pieces(self, error: RelativeError) -> Iterator[tuple[NDArray[Any], list[NDArray[Any]]]]:
-        """The codes and the two parts of the grid, for each run of rows."""
-        record, type = self.record, float_type(self.record.dtype)
-        runs, row_shape = record.pieces(measuring=True), record.shape[1:]
-        size = len(runs[0]) * prod(row_shape) * type.itemsize
-        for rows, data in zip(runs, self.stored.pieces(size), strict=True):
-            x = data.view(type).reshape(len(rows), *row_shape)
-            with coding(self.name, x):
-                codes, params = quantize(x, self.dynamic, self.dialect)
-                grid = [np.asarray(getattr(params, part)) for part in GRID_PARTS[record.grid]]
-                # Made as the reader makes it, so that what it would refuse is never written.
-                error.include(x, Quantized(codes, record.params(*grid)), self.dialect)
-            yield codes, grid
+            parts[1] = _compact(parts[1], record.codes)
+        for own, values in zip(record.grid_names(name), parts, strict=True):
+            write(own, entry_for(values.dtype, values.shape), values)
+        return Loss(error, self._remedy)
 
     def _remedy(self, max_error: float) -> str | None:
         """The first of some finer grids that is found to meet the limit."""
         own, axis = self.dynamic, self.dynamic.axis
         if not own.block_size:
             axis = 1  # the inputs of a linear layer or a convolution
+        if own.dtype.block_size or isinstance(axis, tuple):
+            return None
         block_size = min(own.block_size or _ADVISED_BLOCK, _ADVISED_BLOCK)
         blocks = f"--axis {axis} --block-size {block_size}"
         trials = {blocks: Dynamic(own.dtype, axis, block_size, own.symmetric)}
@@ -156,7 +123,7 @@ class _Coder:
         return None
 
 
-def _compact(zero_points: NDArray[Any], codes: Int) -> NDArray[Any]:
+def _compact(zero_points: NDArray[Any], codes: Format) -> NDArray[Any]:
     """One number if all are the same; and in the codes' type, unless some are fractions."""
     if zero_points.size and zero_points.min() == zero_points.max():
         zero_points = np.asarray(zero_points.flat[0])

@@ -6,12 +6,13 @@ before anything is written. Overwriting, folders, progress and the error's limit
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from samebits.checkpoint.selection import Selection
 from samebits.files.folder import Folder
-from samebits.files.safetensors_file import TYPE_NAMES
+from samebits.files.safetensors_file import TYPE_NAMES, writing_safetensors
 from samebits.files.stored import PIECE_BYTES, Entry, Stored, TensorFile, Write
 
 
@@ -57,6 +58,7 @@ class Order(NamedTuple):
     ignore: Sequence[str]
     block_size: int | None
     imatrix: str | Path | None = None  # as it was typed
+    linear: Sequence[str] = ()
 
 
 class Conversion(NamedTuple):
@@ -69,6 +71,11 @@ class Conversion(NamedTuple):
 
 def entries_of(jobs: Sequence[Job]) -> dict[str, Entry]:
     return {name: entry for job in jobs for name, entry in job.entries.items()}
+
+
+def safetensors_plan(source: TensorFile, jobs: list[Job], metadata: Mapping[str, str]) -> Plan:
+    writing = partial(writing_safetensors, planned=entries_of(jobs), metadata=metadata)
+    return Plan(source, jobs, writing)
 
 
 def copy_job(name: str, stored: Stored) -> Job:

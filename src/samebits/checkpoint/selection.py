@@ -27,7 +27,7 @@ class Selection:
         self.ignored: list[str] = []
         self.kept_grids: list[str] = []
         self._left: set[tuple[Path, str]] = set()
-        matchers = {pattern: _matcher(pattern) for pattern in patterns}
+        matchers = {pattern: matcher(pattern) for pattern in patterns}
         matched = set()
         # A scale may be in another shard than its codes.
         with_codes = {
@@ -57,14 +57,16 @@ def _may_be_codes(stored: Stored) -> bool:
     return bool(stored.shape) and not stored.is_float and stored.type_name not in ("BOOL", "I64")
 
 
-def _matcher(pattern: str) -> Callable[[str], object]:
+def matcher(pattern: str, option: str = "--ignore") -> Callable[[str], object]:
     """A shell pattern matches whole parts of a name, so layers.1 does not take layers.10."""
     if not isinstance(pattern, str):
-        raise TypeError(f"ignore must hold strings, not {type(pattern).__name__}.")
+        raise TypeError(f"{option[2:]} must hold strings, not {type(pattern).__name__}.")
     if not pattern.startswith("re:"):
         parts = re.compile(fnmatch.translate(f"*[./]{pattern.strip('./')}[./]*"))
         return lambda name: name == pattern or parts.match(f".{name}.")
     try:
         return re.compile(pattern.removeprefix("re:")).match
     except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"{ignoring(pattern)} is no regular expression: {error}.") from None
+        raise ValueError(
+            f"{option} {shlex.quote(pattern)} is no regular expression: {error}."
+        ) from None

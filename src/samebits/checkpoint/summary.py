@@ -24,3 +24,5 @@ class Summary(NamedTuple):
     unmatched: Sequence[str] = ()  # the patterns that ignored nothing
     fell_back: Sequence[str] = ()  # to another GGUF type, as their rows are not whole blocks
     without_importance: Sequence[str] = ()  # though an importance matrix was given
+    left_alone: Sequence[str] = ()  # by a scheme: embeddings, heads, routers and the like
+    ignored_siblings: Sequence[str] = ()  # which a runtime joins with an ignored tensor

@@ -21,6 +21,7 @@ from samebits.files.stored import Entry, about
 
 # Called with the bytes read so far, and the bytes to read in all.
 Progress = Callable[[int, int], None]
+_KEPT_FOR = 1 << 27  # bytes read
 
 
 def write_checkpoint(
@@ -75,7 +76,9 @@ class _Run:
                         self.errors.append(TensorError(shown, job.name, loss.error))
                         self.coded_weights += prod(plan.source.tensors[job.name].shape)
                         self.coded_bytes += sum(sizes[name] for name in job.entries)
-                release_memory()
+                # Tensors of other sizes cannot use the buffers, but making them again takes time.
+                if self.done // _KEPT_FOR != (self.done + job.bytes_read) // _KEPT_FOR:
+                    release_memory()
                 self.done += job.bytes_read
                 if self.progress:
                     self.progress(self.done, self.total)

@@ -33,6 +33,12 @@ Ignore = Annotated[
         "Give it once for each pattern.",
     ),
 ]
+Linear = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATTERN", help="With --scheme: tensors of unknown names that are nn.Linear's."
+    ),
+]
 MaxError = Annotated[
     float | None,
     typer.Option(
@@ -60,6 +66,7 @@ def quantize(
     symmetric: options.Symmetric = False,
     ignore: Ignore = None,
     imatrix: Imatrix = None,
+    linear: Linear = None,
     max_error: MaxError = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
@@ -81,6 +88,7 @@ def quantize(
             block_size=None if params else block_size,
             ignore=ignore or (),
             imatrix=imatrix,
+            linear=linear or (),
             max_error=max_error,
             overwrite=overwrite,
         )
@@ -117,7 +125,9 @@ def _lines(verb: str, summary: Summary, target: Path) -> Iterator[str]:
     subfolders = {own.file.rpartition("/")[0] for own in summary.errors} - {""}
     for title, names in (
         ("Subfolders quantized", sorted(subfolders)),
+        ("Left alone", _first(summary.left_alone)),
         ("Ignored", _first(summary.ignored)),
+        ("Ignored too, as vLLM joins them with those", _first(summary.ignored_siblings)),
         ("No tensor matches --ignore", summary.unmatched),
         ("Copied, as the grids of weights that are already quantized", _first(summary.kept_grids)),
         ("In another type, as their rows are not whole blocks", _first(summary.fell_back)),

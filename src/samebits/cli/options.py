@@ -1,6 +1,7 @@
 """Options that several commands share, and the grids that they describe."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -24,16 +25,21 @@ def choice_of(operators: Iterable[Operator]) -> str:
     return listed([op.name.replace("_", "-") for op in operators], "or") + "."
 
 
+def _one_or_two(text: str) -> int | tuple[int, ...]:
+    return tuple(map(int, text.split(","))) if "," in text else int(text)
+
+
 Dialect = Annotated[str, Option(help="A name from `samebits dialects`.")]
 Dialects = Annotated[
     list[str] | None, Option("--dialect", help="Give it once for each dialect. The default is all.")
 ]
 Dtype = Annotated[
-    str, Option(help="The codes: int2 to int32, uint2 to uint16, or any range, as -127..127.")
+    str, Option(help="The codes: such as int4, uint8, -127..127, float8_e4m3fn, mxfp4 or nvfp4.")
 ]
-Axis = Annotated[int | None, Option(help="One scale for each index of this axis.")]
+_per_axis = partial(Option, parser=_one_or_two, metavar="N[,N]")
+Axis = Annotated[Any, _per_axis(help="One scale for each index of this axis.")]
 BlockSize = Annotated[
-    int | None, Option(help="One scale for each run of this many elements along --axis.")
+    Any, _per_axis(help="One scale for each run of this many elements along --axis, or both.")
 ]
 Symmetric = Annotated[bool, Option("--symmetric", help="Centre the grid on zero.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]

@@ -18,9 +18,11 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from samebits.arrays.buffers import allocator
+from samebits.compiler.problem import Spec
 from samebits.files.json_text import MOST_BYTES, parse_json
 from samebits.files.stored import PIECE_BYTES, Entry, Stored, TensorFile, Write, as_bytes
-from samebits.formula.types import INTEGERS, Type, bfloat16
+from samebits.formula.types import INTEGERS, U8, Type, named_type
 
 METADATA = "__metadata__"
 _MOST_DIMENSIONS = 64  # as in NumPy
@@ -31,15 +33,18 @@ _NUMPY_NAMES = {
     "F64": "float64",
     "BOOL": "bool",
     "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
 }
 _NUMPY_NAMES |= {f"{type.kind.upper()}{8 * type.itemsize}": type.name for type in INTEGERS}
 TYPE_NAMES = {numpy_name: name for name, numpy_name in _NUMPY_NAMES.items()}
 
 
 def numpy_type(name: str) -> Type | None:
-    if name not in _NUMPY_NAMES:
-        return None
-    return bfloat16() if name == "BF16" else np.dtype(_NUMPY_NAMES[name])
+    return named_type(_NUMPY_NAMES[name]) if name in _NUMPY_NAMES else None
 
 
 def entry_for(type: Type, shape: tuple[int, ...]) -> Entry:
@@ -111,9 +116,11 @@ def stored_at(path: Path, offset: int, entry: Entry) -> Stored:
 
 
 def _read_bytes(path: Path, base: int, offset: int, count: int) -> NDArray[np.uint8]:
-    data = np.fromfile(path, np.uint8, count, offset=base + offset)
-    if data.size != count:
-        raise ValueError(f"{path} was truncated while it was being read.")
+    data = allocator(Spec.dense(U8, (count,)))()  # fresh pages would cost more than the reading
+    with path.open("rb") as file:
+        file.seek(base + offset)
+        if file.readinto(data.data) != count:
+            raise ValueError(f"{path} was truncated while it was being read.")
     return data
 
 

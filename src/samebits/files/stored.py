@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from samebits.formula.types import FLOATS, Type
 
-PIECE_BYTES = 1 << 23  # stays in the cache from being read to being written
+PIECE_BYTES = 1 << 22  # stays in the cache from being read to being written
 
 
 @dataclass(frozen=True)

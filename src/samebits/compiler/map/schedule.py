@@ -14,7 +14,7 @@ from samebits.compiler.map.tiling import LANES, SUM_LENGTH, Tiling, spreading, t
 from samebits.compiler.problem import Layout, Problem, Walk, is_packed
 from samebits.formula.graph import Graph, steps_to, substitute
 from samebits.formula.primitives import cast, repeat
-from samebits.formula.types import BOOL, U8
+from samebits.formula.types import PACKED_BITS, U8
 from samebits.formula.value import Level, Value, argument, node
 
 
@@ -204,7 +204,7 @@ class _Planner:
         stores: Results = []
         readers, written = {}, {v: to for v, to in results or () if isinstance(to, Place)}
         for value in dict.fromkeys(values):
-            kept = cast(value, U8) if value.type == BOOL else value
+            kept = cast(value, U8) if value.type in PACKED_BITS else value
             if not (place := written.get(kept)):
                 place = Place(self.first_scratch + len(self.scratch))
                 self.scratch.append(kept.type.itemsize * count)
