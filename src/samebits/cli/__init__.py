@@ -1,33 +1,41 @@
 """The `samebits` command."""
 
+import gc
 import runpy
 import signal
 import sys
-from collections.abc import Callable
-from importlib.metadata import version
+from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from samebits.cli import checkpoints, models, tools
 from samebits.cli.output import reporting_errors
 
-app = typer.Typer(
-    help="Quantize with a runtime's exact arithmetic, and find out why two runtimes differ.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+# Each command's module. Loading them all takes longer than many a command.
+_COMMANDS = {
+    "run": "models",
+    "compare": "tools",
+    "quantize": "checkpoints",
+    "dequantize": "checkpoints",
+    "explain": "tools",
+    "identify": "tools",
+    "vectors": "tools",
+    "audit": "models",
+    "dialects": "tools",
+    "inspect": "tools",
+}
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         typer.echo(version("samebits"))
         raise typer.Exit
 
 
-@app.callback()
 @reporting_errors
 def _options(
     plugin: Annotated[
@@ -42,23 +50,27 @@ def _options(
         runpy.run_path(str(path))
 
 
-_COMMANDS: tuple[Callable[..., None], ...] = (
-    models.run,
-    tools.compare,
-    checkpoints.quantize,
-    checkpoints.dequantize,
-    tools.explain,
-    tools.identify,
-    tools.vectors,
-    models.audit,
-    tools.dialects,
-    tools.inspect,
-)
-for command in _COMMANDS:
-    # So that a value such as -2.5 is not taken for an option.
-    app.command(context_settings={"ignore_unknown_options": command is tools.explain})(
-        reporting_errors(command)
+def _application(commands: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Quantize with a runtime's exact arithmetic, and find out why two runtimes differ.",
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
     )
+    for name in commands:
+        command = getattr(import_module(f"samebits.cli.{_COMMANDS[name]}"), name)
+        # So that a value such as -2.5 is not taken for an option.
+        settings = {"ignore_unknown_options": name == "explain"}
+        app.command(context_settings=settings)(reporting_errors(command))
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    """`app` has every command."""
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _application(_COMMANDS)
 
 
 def _clean_up_on_signals() -> None:
@@ -80,4 +92,5 @@ def _clean_up_on_signals() -> None:
 def main() -> None:
     _clean_up_on_signals()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    app()
+    gc.freeze()  # What is loaded stays, so no collection need look through it.
+    _application(_COMMANDS.keys() & sys.argv[1:2] or _COMMANDS)()
