@@ -58,7 +58,7 @@ class Model(NamedTuple):
         shapes, draws = dict(self.shapes()), Draws(seed)
         most = -(-(len(shapes) + 1) // self.parts) * (self.parts > 1)
         writer = gguf.GGUFWriter(Path(folder, "in.gguf"), self.architecture, split_max_tensors=most)
-        self._describe(writer)
+        self.describe(writer)
         writer.add_tensor("blk.0.attn_q.bias", draws.bell(2, 32))
         for name, shape in shapes.items():
             type = gguf.GGMLQuantizationType[self.type if len(shape) > 1 else "F32"]
@@ -69,7 +69,7 @@ class Model(NamedTuple):
             WRITERS[self.imatrix](Path(folder, "imatrix"), importance_for(shapes, draws))
         return min(Path(folder).glob("in*.gguf")), self.imatrix and "./imatrix"
 
-    def _describe(self, writer):
+    def describe(self, writer):
         writer.add_file_type(1)
         writer.add_block_count(self.layers)
         writer.add_head_count(8)
