@@ -1,25 +1,27 @@
 """Codes one tensor of a GGUF file, a piece at a time, and measures what that loses."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from samebits.arrays.dispatch import call
+from samebits.arrays.dispatch import execute
 from samebits.checkpoint.error import RelativeError, coding
 from samebits.checkpoint.plans import Loss
-from samebits.files.gguf_file import (
-    entry_of,
-)
+from samebits.files.gguf_file import as_floats, entry_of
 from samebits.files.stored import PIECE_BYTES, Stored, Write
 from samebits.formula import F32, Value
 from samebits.formula.loops import added, index, record, table
+from samebits.formula.types import Array
 from samebits.operators import blocks
-from samebits.operators.operator import REALS, Gives, Operator
+from samebits.operators.operator import NUMBERS, Gives, Operator
+from samebits.operators.request import Request
 from samebits.operators.trace import Trace
 from samebits.params import Dynamic
+
+T = TypeVar("T")
 
 
 def _with_errors(trace: Trace, x: Value) -> list[Value]:
@@ -31,9 +33,9 @@ def _with_errors(trace: Trace, x: Value) -> list[Value]:
 
 
 _QUANTIZE_WITH_ERRORS = Operator(  # also gives each block's sums of squared errors and weights
-    name="checkpoint.gguf_writer:quantize_with_errors",
+    name="checkpoint.gguf_coder:quantize_with_errors",
     called="quantize",
-    tensors={"x": REALS},
+    tensors={"x": NUMBERS},
     gives=Gives.CODES,
     on_blocks=_with_errors,
 )
@@ -44,28 +46,38 @@ class Coder:
     name: str
     stored: Stored
     type: str
-    importance: Callable[[], NDArray[np.float32]] | None
+    importance: Callable[[], Array] | None
 
     def run(self, write: Write) -> Loss:
         error, entry = RelativeError(), entry_of(self.type, self.stored.shape)
-        for x, importance in self._pieces():
-            with coding(self.name, x), np.errstate(all="ignore"):
-                if self.type == "F16":
-                    codes = x.astype(np.float16)
-                    wide = x.astype(np.float32)
-                    errors, squares = (codes - wide) ** 2, wide**2
-                else:
-                    grid = Dynamic(self.type, importance=importance)
-                    codes, errors, squares = call(_QUANTIZE_WITH_ERRORS, "llama.cpp", (x,), (grid,))
-                error.add(x, *(float(own.sum(dtype=np.float64)) for own in (errors, squares)))
-            write(self.name, entry, codes)
+        for x, importance in _read_ahead(self._pieces()):
+            try:
+                write(self.name, entry, self._coded(x, importance, error))
+            except ValueError:
+                with coding(self.name, as_floats(x)):
+                    raise
         # A search with importance gives up on the columns that hardly count.
         return Loss(error.value, _remedy, is_meant=self.importance is not None)
 
-    def _pieces(self) -> Iterator[tuple[NDArray[Any], NDArray[Any] | None]]:
+    def _coded(self, x: Array, importance: Array | None, error: RelativeError) -> Array:
+        if self.type == "F16":
+            with np.errstate(all="ignore"):
+                codes = (x := as_floats(x)).astype(np.float16)
+                terms = [(codes - x) ** 2, x**2]
+        else:
+            grid = Dynamic(self.type, importance=importance)
+            # `call` would spend longer compiling its fast path than these few calls could gain.
+            request = Request(_QUANTIZE_WITH_ERRORS, "llama.cpp", (grid._form,))
+            codes, *terms = execute(request, (x, *grid._values))
+        errors, squares = (float(own.sum(dtype=np.float64)) for own in terms)
+        error.add(x if squares else as_floats(x), errors, squares)
+        return codes
+
+    def _pieces(self) -> Iterator[tuple[Array, Array | None]]:
         """Runs of rows, each within one expert's matrix if those differ in importance."""
         stored, length = self.stored, self.stored.shape[-1]
-        assert stored.type is not None and stored.read_bytes  # noqa: PT018
+        assert stored.type is not None
+        assert stored.read_bytes
         each = list(self.importance().reshape(-1, length)) if self.importance else [None]
         row_bytes, matrix_bytes = length * stored.type.itemsize, stored.nbytes // len(each)
         step = max(PIECE_BYTES // row_bytes, 1) * row_bytes
@@ -74,6 +86,16 @@ class Coder:
                 count = min(step, matrix_bytes - start)
                 data = stored.read_bytes(expert * matrix_bytes + start, count)
                 yield data.view(stored.type).reshape(-1, length), importance
+
+
+def _read_ahead(pieces: Iterator[T]) -> Iterator[T]:
+    """With many cores, reading a piece takes as long as coding the one before."""
+    piece = next(pieces, None)
+    with ThreadPoolExecutor(1) as reader:
+        while piece is not None:
+            later = reader.submit(next, pieces, None)
+            yield piece
+            piece = later.result()
 
 
 def _remedy(max_error: float) -> str:

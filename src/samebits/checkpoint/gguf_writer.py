@@ -18,6 +18,7 @@ from samebits.files.atomic import check_apart
 from samebits.files.gguf_file import (
     SPLIT_KEYS_AND_TOTAL,
     GgufFile,
+    as_floats,
     encoded,
     entry_of,
     open_gguf,
@@ -151,11 +152,8 @@ def _copy_job(name: str, stored: Stored, *, checks: bool) -> Job:
 
     def run(write: Write) -> None:
         for piece in stored.pieces(PIECE_BYTES):
-            if (
-                checks
-                and stored.is_float
-                and not np.isfinite(np.frombuffer(piece, stored.type)).all()
-            ):
+            is_checked = checks and stored.is_float
+            if is_checked and not np.isfinite(as_floats(np.frombuffer(piece, stored.type))).all():
                 raise ValueError("it is not finite: it holds NaN or infinity.")
             write(name, entry, piece)
 

@@ -14,10 +14,13 @@ from gguf import GGMLQuantizationType, LazyNumpyTensor
 
 from samebits import functions
 from samebits.formats import BLOCKS
-from samebits.params import Dynamic, Quantized
+from samebits.params import Dynamic
 
 __all__ = ["GGMLQuantizationType", "QuantError", "dequantize", "quantize"]
-_GRIDS = {format.name: Dynamic(format.name) for format in BLOCKS}
+_GRIDS = {GGMLQuantizationType[format.name]: Dynamic(format.name) for format in BLOCKS}
+_TYPES: dict[object, GGMLQuantizationType] = {
+    key: type for type in GGMLQuantizationType for key in (type, type.name)
+}
 
 
 class QuantError(gguf.QuantError, ValueError):
@@ -30,46 +33,44 @@ def quantize(data: Any, qtype: GGMLQuantizationType | str, importance: Any = Non
     For a stack of experts it may have a row of them for each.
     """
     type, shape = _type("quantize", qtype), np.shape(data)
-    if type.name not in _GRIDS:
+    if (grid := _GRIDS.get(type)) is None:
         return gguf.quantize(data, type)
-    size, _ = gguf.GGML_QUANT_SIZES[type]
-    if shape and shape[-1] is not None and shape[-1] % size:
+    if shape and shape[-1] and shape[-1] % grid.block_size:
         raise QuantError(
             f"quantize: data has shape {tuple(shape)}, but {type.name} needs rows of a multiple "
-            f"of {size} weights."
+            f"of {grid.block_size} weights."
         )
-    if isinstance(data, LazyNumpyTensor):
+    if data.__class__ is LazyNumpyTensor:
         later = partial(quantize, qtype=type, importance=importance)
         return _lazily(later, data, np.uint8, gguf.quant_shape_to_byte_shape(shape, type))
     if isinstance(data, np.ndarray) and data.dtype.kind in "iub":
         data = data.astype(np.float32)
-    grid = _GRIDS[type.name] if importance is None else Dynamic(type.name, importance=importance)
+    if importance is not None:
+        grid = Dynamic(type.name, importance=importance)
     return functions.quantize(data, grid, "llama.cpp").codes
 
 
 def dequantize(data: Any, qtype: GGMLQuantizationType | str) -> Any:
     """The float32 weights that rows of blocks stand for."""
     type = _type("dequantize", qtype)
-    if type.name not in _GRIDS:
+    if (grid := _GRIDS.get(type)) is None:
         return gguf.dequantize(data, type)
-    if isinstance(data, LazyNumpyTensor):
+    if data.__class__ is LazyNumpyTensor:
         shape = gguf.quant_shape_from_byte_shape(data.shape, type)
         return _lazily(partial(dequantize, qtype=type), data, np.float32, shape)
-    if isinstance(data, np.ndarray) and data.dtype == np.int8:
+    if isinstance(data, np.ndarray) and data.dtype.kind == "i" and data.itemsize == 1:
         data = data.view(np.uint8)
-    return functions.dequantize(Quantized(data, _GRIDS[type.name]), "llama.cpp")  # type: ignore[arg-type]
+    return functions.dequantize((data, grid), "llama.cpp")  # type: ignore[arg-type]
 
 
 def _type(call: str, qtype: GGMLQuantizationType | str) -> GGMLQuantizationType:
-    try:
-        if isinstance(qtype, str):
-            return GGMLQuantizationType[qtype.upper()]
-        return GGMLQuantizationType(qtype)
-    except (KeyError, ValueError):
+    key = qtype.upper() if isinstance(qtype, str) else qtype
+    if not isinstance(key, (str, int, np.integer)) or key not in _TYPES:
         raise ValueError(
             f"{call}: qtype must be a GGMLQuantizationType or the name of one, such as "
-            f"{', '.join(_GRIDS)}, not {qtype!r}."
-        ) from None
+            f"{', '.join(type.name for type in _GRIDS)}, not {qtype!r}."
+        )
+    return _TYPES[key]
 
 
 def _lazily(

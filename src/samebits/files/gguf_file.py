@@ -13,6 +13,7 @@ from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGUF_MAGIC, GGUF_VERSION, Keys
 from gguf import GGMLQuantizationType as TensorType
 from gguf import GGUFValueType as ValueType
@@ -22,6 +23,7 @@ from samebits.files.folder import check_link
 from samebits.files.json_text import MOST_BYTES
 from samebits.files.safetensors_file import stored_at
 from samebits.files.stored import Entry, Stored, TensorFile, Write, about, as_bytes
+from samebits.formula.types import U16
 
 SPLIT_KEYS = (Keys.Split.LLM_KV_SPLIT_NO, Keys.Split.LLM_KV_SPLIT_COUNT)
 SPLIT_KEYS_AND_TOTAL = (*SPLIT_KEYS, Keys.Split.LLM_KV_SPLIT_TENSORS_COUNT)
@@ -57,6 +59,17 @@ class GgufFile(TensorFile):
         if not isinstance(found, kind):
             raise ValueError(f"its metadata has no {'text' if kind is str else 'count'} {key}.")
         return found
+
+
+class _Bfloat16(Stored):
+    """Read as uint16, since loading NumPy's type for it takes as long as quantizing 200M."""
+
+    is_float = True
+
+
+def as_floats(values: NDArray[Any]) -> NDArray[Any]:
+    """Some of a tensor of floats."""
+    return (values.astype(np.uint32) << 16).view(np.float32) if values.dtype == U16 else values
 
 
 class Cursor:
@@ -157,10 +170,17 @@ def _open_part(path: Path) -> GgufFile:
             end += -end % alignment
             if start + offset != end:
                 raise ValueError(f"tensor {name!r} does not start where the one before it ends")
-            tensors[name], end = stored_at(path, end, entry), end + entry.nbytes
+            tensors[name], end = _tensor(path, end, entry), end + entry.nbytes
         if tensors and end > (size := path.stat().st_size):
             raise ValueError(f"its header claims {end:,} bytes in all, but it has {size:,}")
     return GgufFile(path, tensors, values=values, parts=(path,))
+
+
+def _tensor(path: Path, offset: int, entry: Entry) -> Stored:
+    if entry.type_name != "BF16":
+        return stored_at(path, offset, entry)
+    bits = stored_at(path, offset, entry._replace(type_name="U16"))
+    return _Bfloat16("BF16", bits.type, bits.shape, bits.nbytes, bits.read, bits.read_bytes)
 
 
 def _names(cursor: Cursor, count: int) -> Iterator[str]:

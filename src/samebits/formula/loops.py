@@ -112,7 +112,7 @@ def at(entries: Value, position: Operand) -> Value:
 def field(operand: Value, type: Type, count: int, start: int = 0) -> Value:
     """A table of `count` entries from an operand's block, from its item `start` on.
 
-    Floats are converted to `type`. Bytes make up entries of that type, the lowest first.
+    Bytes make up entries of `type`, the lowest first. Other items are converted to it.
     """
     return node(Op.FIELD, type, operand, constant(count, I32), constant(start, I32))
 

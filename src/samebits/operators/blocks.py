@@ -9,13 +9,18 @@ from samebits.dialects.grid import Broadcast
 from samebits.formats.block import Block, Parts
 from samebits.formula import F32, FLOATS, Value, bitcast, cast, is_finite, maximum, where, widen
 from samebits.formula.loops import at, field, folded, place, record, table
-from samebits.formula.types import I32, U8, Shape, Type, float_type
+from samebits.formula.types import I32, U8, U16, U32, Shape, Type, float_type
 from samebits.formula.value import Level, argument
 from samebits.operators.request import Request
 from samebits.operators.trace import Trace, traced
 
 
 def weights(operand: Value, format: Block, type: Type = F32) -> Value:
+    """uint16 stands for the bits of bfloat16."""
+    if operand.type == U16:
+        return bitcast(
+            at(field(operand, U32, format.block_size), place(*format.indices)) << 16, F32
+        )
     return at(field(operand, type, format.block_size), place(*format.indices))
 
 
