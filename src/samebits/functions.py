@@ -250,7 +250,8 @@ def parts(q: Quantized, name: str) -> Quantized:
         raise TypeError(f"{name} must be a Quantized(codes, params), not {type(q).__name__}.")
     if not isinstance(q[1], (Affine, Range)):
         if isinstance(q[1], Dynamic) and isinstance(q[1].dtype, Block):
-            return _new(Quantized, (q[0], Dynamic(q[1].dtype.name, q[1].axis)))  # no importance
+            is_weighted = q[1]._values  # which dequantizing has no use for
+            return _new(Quantized, (q[0], Dynamic(q[1].dtype, q[1].axis))) if is_weighted else q
         raise TypeError(f"{name}.params must be an Affine or a Range, not {type(q[1]).__name__}.")
     return q
 
