@@ -225,6 +225,8 @@ def pack(codes: Any, bits: int, *, out: Any = None) -> Any:
 def unpack(data: Any, dtype: object, shape: Any, *, out: Any = None) -> Any:
     """The codes of type `dtype` that `pack` put into `data`, one to a byte."""
     codes = format_of(dtype)
+    if isinstance(codes, Block):
+        raise ValueError(f"unpack: {codes} has records of bytes, which dequantize reads.")
     if codes.bits > 4:
         raise ValueError(f"unpack: dtype must have at most 4 bits, but {codes} has {codes.bits}.")
     try:

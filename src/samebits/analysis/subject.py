@@ -15,7 +15,7 @@ from samebits.compiler import reference
 from samebits.compiler.cpu.program import Program
 from samebits.compiler.problem import Problem
 from samebits.dialects.registry import REGISTRY, find
-from samebits.formats import Format
+from samebits.formats import Block, Format
 from samebits.formula import F32, FLOATS
 from samebits.formula.graph import Graph
 from samebits.formula.types import Array, Type, bfloat16
@@ -85,6 +85,7 @@ class Subject:
                 tensors.append(codes_of(given[0], grids[-1].dtype, f"{call}: {label}"))
             else:
                 raise misfit
+        _refuse_blocks(call, params)
         if isinstance(params, Dynamic) and takes_floats(op):
             params = calibrate(tensors[0], params, MEASURED_BY)
         if len(grids) == input_grids(op) and not (params is None and op.weights):
@@ -227,7 +228,16 @@ def codes_of(values: Any, codes: Format, name: str) -> Array:
     return array.astype(codes.storage, copy=False)
 
 
+def _refuse_blocks(call: str, params: object) -> None:
+    if isinstance(codes := getattr(params, "dtype", None), Block):
+        raise ValueError(
+            f"{call}: the tools do not take {codes}. Only llama.cpp has it, and it codes whole "
+            "blocks by a search, not single values."
+        )
+
+
 def on_host(call: str, params: Any) -> Grid:
+    _refuse_blocks(call, params)
     if not isinstance(params, Affine | Range):
         raise TypeError(
             f"{call}: params must be an Affine or a Range, not {type(params).__name__}."
