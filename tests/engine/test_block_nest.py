@@ -6,9 +6,13 @@ import pytest
 
 import samebits as sb
 from samebits.analysis.assembly import assembly
+from samebits.compiler.cpu import block_kernel
+from samebits.compiler.cpu.isa import Isa
+from samebits.compiler.cpu.program import Program
 from tests.support import blocks
-from tests.support.bits import assert_same_bits
+from tests.support.bits import assert_same_bits, assert_same_results
 from tests.support.guard_pages import guarded
+from tests.support.interpreter import bound, running_on
 
 W, IMPORTANCE = blocks.weights(3)["heavy tails"], blocks.importances()["usual"]
 
@@ -82,6 +86,24 @@ def test_threads_and_sizes_change_nothing(threads):
         assert np.array_equal(restored(codes, "Q4_0"), np.tile(restored(small, "Q4_0"), (520, 1)))
 
 
+@pytest.mark.parametrize("isa", [Isa("x86_64", "", "+avx512bw"), Isa("aarch64", "", "")])
+def test_the_lanes_of_other_processors(isa, monkeypatch):
+    """The code names no instruction, so this processor can run it as well."""
+    calls = list(blocks.some_calls(["Q5_0", "Q3_K"]))
+    wanted = [function(*arguments) for function, *arguments in calls]
+    target = block_kernel.target_for
+    monkeypatch.setattr(block_kernel, "target_for", lambda _, *others: target(isa, *others))
+    with running_on(lambda request, operands, out: _uncached(*bound(request, operands))):
+        assert_same_results([function(*arguments) for function, *arguments in calls], wanted)
+
+
+def _uncached(binding, operands):
+    program = Program(binding.problem)
+    results = [np.empty(spec.shape, spec.type) for spec in binding.problem.results]
+    assert not program.launch(program.address, 0, *operands, *results)
+    return results
+
+
 def test_in_place():
     x = W.copy()
     sb.fake_quantize(x, sb.Dynamic("Q5_1"), "llama.cpp", out=x)
@@ -118,6 +140,9 @@ def test_what_is_not_finite(bad):
         (lambda: sb.quantize(W, sb.Dynamic("Q4_K"), "pytorch"), "These do: llama.cpp"),
         (lambda: sb.quantize(W, sb.Dynamic("int8"), "llama.cpp"), "has no integers"),
         (lambda: sb.calibrate(W, sb.Dynamic("Q4_K"), "llama.cpp"), "no calibrate of Q4_K"),
+        (lambda: sb.unpack(np.zeros(128, "u1"), "Q4_K", 256), "which dequantize reads"),
+        (lambda: sb.compare(W, sb.Dynamic("Q4_K")), "the tools do not take Q4_K"),
+        (lambda: sb.vectors(sb.Dynamic("Q4_K"), "llama.cpp"), "the tools do not take Q4_K"),
     ],
 )
 def test_bad_arguments(call, message):

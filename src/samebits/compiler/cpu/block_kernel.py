@@ -62,21 +62,27 @@ def _work(problem: BlockProblem, isa: Isa) -> Work:
     return Work(steps, [0] if scratch else [], scratch.nbytes if scratch else 0, is_long)
 
 
+def target_for(isa: Isa, is_light: bool) -> Target:
+    width = 16 if isa.has("avx512bw") else 8 if isa.has("avx2") else 4
+    # Two registers of lanes hide a sum's latency. Four share out more of the scalar work, but a
+    # search would run out of AVX2's 16, and AVX-512's tables would outgrow the nearest cache.
+    registers = 4 if isa.is_arm or (is_light and width < 16) else 2
+    return Target(width * registers, width, isa.converts_float16)
+
+
 def _step(stage: Stage, problem: BlockProblem, isa: Isa) -> Step:
     outline, first, (size,) = Outline.of(stage), stage.places[0], problem.grouping.block_sizes
     trials = max(turns(step) if step.label == "trial" else 1 for step in stage.graph.steps)
-    width = 16 if isa.has("avx512bw") else 8 if isa.has("avx2") else 4
-    # Two registers of lanes hide a sum's latency. With four, a search would run out of AVX2's 16.
-    registers = 4 if isa.is_arm or (trials == 1 and size <= 32 and width < 16) else 2
     spreads, block_bytes = can_spread(outline), first.step * size
-    lanes = 1 if spreads else width * registers
+    target = target_for(isa, trials == 1 and size <= 32)
+    target = target._replace(lanes=1) if spreads else target
     is_dense = first.walk == ((stage.lanes, block_bytes),) and 0 < block_bytes <= _LONGEST_PREFETCH
     spec = KernelSpec(
         outline,
-        Target(lanes, width, isa.converts_float16),
+        target,
         streams=spreads and problem.results[0].nbytes >= STREAM_FROM_BYTES,
         prefetched=block_bytes * (is_dense and not spreads),
     )
-    least_tiles = -(-_WORK_PER_THREAD // (lanes * stage.rounds * size * trials))
+    least_tiles = -(-_WORK_PER_THREAD // (target.lanes * stage.rounds * size * trials))
     words = [*(place.buffer for place in stage.places), *stage.words]
-    return Step(spec, -(-stage.lanes // lanes), least_tiles, False, words)
+    return Step(spec, -(-stage.lanes // target.lanes), least_tiles, False, words)
