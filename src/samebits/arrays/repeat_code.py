@@ -88,7 +88,7 @@ def _made(python: Python, maker: Reg, operands: Reg) -> Reg:
     code, result = python.code, Variable(maker)
     is_image, is_index = python.is_exactly(maker, np.ndarray), python.is_exactly(maker, int)
     with code.when(is_image):
-        result.set(_like(python, maker))
+        result.set(like(python, maker))
     with code.when(is_index):
         result.set(python.held(operands.word(python.call("PyLong_AsLongLong", maker), "ptr")))
     with code.when(~(is_image | is_index)):
@@ -96,7 +96,7 @@ def _made(python: Python, maker: Reg, operands: Reg) -> Reg:
     return result.get()
 
 
-def _like(python: Python, image: Reg) -> Reg:
+def like(python: Python, image: Reg) -> Reg:
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
     read = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
     table = read(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)

@@ -1,4 +1,4 @@
-"""A step of a plan as links of a chain, which runs on one block of memory."""
+"""A step of a plan as links of a chain."""
 
 from collections.abc import Sequence
 from math import prod
@@ -19,37 +19,47 @@ from samebits.models.plain import COPY
 from samebits.models.plan import Step, spec_of
 from samebits.models.views import Operand, View, is_dense
 from samebits.operators.binding import bind
+from samebits.operators.contraction import CONV2D, LINEAR
 
 # A chain hands over so much sooner than the pool that this part of a thread's worth is enough.
 _CHEAPER = 4
 
 
+def is_fixed(step: Step) -> bool:
+    """Whether it can be prepared once. A layer's plan depends on its weights and parameters."""
+    if step.request.operator not in (LINEAR, CONV2D):
+        return True
+    (x, *others), (result,) = step.operands, step.results
+    is_plain = is_dense(cast(Operand, x)) and is_dense(result) and result.size > 0
+    return is_plain and not any(isinstance(operand, View) for operand in others)
+
+
 def links(
-    step: Step, starts: Sequence[int], isa: Isa, threads: int
-) -> tuple[list[Link], int] | None:
-    """With the scratch memory that they share. None if the step must be prepared for each run."""
+    step: Step, places: Sequence[Place], taken: int, isa: Isa, threads: int
+) -> tuple[list[Link], int]:
+    """With the shared scratch memory that they need, after the `taken` bytes of it."""
 
     def place(operand: Operand | float) -> Place | Array:
         if isinstance(operand, View):
-            return Place(0, starts[operand.buffer] + operand.offset)
+            array, start = places[operand.buffer]
+            return Place(array, start + operand.offset)
         if isinstance(operand, np.ndarray):
             return Place(ANYWHERE, operand.ctypes.data)
         return np.array(operand, NUMBER_SPECS[type(operand)].type)
 
     problem = bind(step.request, list(map(spec_of, step.operands)), step.out).problem
-    first, *others = step.operands
-    result = cast(View, step.results[0])
+    first, result = step.operands[0], cast(View, step.results[0])
     source, target = place(first), cast(Place, place(result))
     if isinstance(problem, Contraction):
-        is_ready = is_dense(cast(Operand, first)) and is_dense(result) and result.size
-        if not is_ready or any(isinstance(operand, View) for operand in others):
-            return None
         layer = Layer(problem, cast(Sequence[Array], step.operands))
         return [link(layer, source, target, isa, threads)], 0
     if step.request.operator is COPY and (shape := _transposed(cast(Operand, first), result)):
         return [transposition(cast(Place, source), target, result.dtype, shape, threads)], 0
     steps, offsets, scratch, _ = work(problem, isa)
-    buffers = [*map(place, step.operands + step.results), *(Place(SHARED, at) for at in offsets)]
+    buffers = [
+        *map(place, step.operands + step.results),
+        *(Place(SHARED, taken + at) for at in offsets),
+    ]
     teams = (min(_CHEAPER * own.tiles // own.least_tiles, own.tiles, threads) for own in steps)
     pairs = zip(steps, teams, strict=True)
     return [

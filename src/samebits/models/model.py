@@ -1,7 +1,7 @@
 """A model that users load and run."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from importlib import import_module
 from os import PathLike
@@ -15,6 +15,7 @@ from samebits.formula.types import Array, Shape
 from samebits.models import feeds
 from samebits.models.graph import MISFITS, Graph, RefusalError, Tensor, by_reason, in_one_line
 from samebits.models.plan import Plan, Planner
+from samebits.models.quick import Ready, caller
 from samebits.models.runner import Runner
 
 FORMATS = (".tflite", ".onnx")
@@ -26,7 +27,7 @@ class Model:
         self.path, self.graph = path, graph
         self.runner = lru_cache(_KEPT_RUNNERS)(self._new_runner)
         self._warned: set[str] = set()
-        self._last: tuple[object, str, Callable[[feeds.Feed], feeds.Feed]] = (None, "", dict)
+        self._ready: dict[str, Ready | None] = {}  # the last call in each dialect
 
     @property
     def inputs(self) -> Mapping[str, Tensor]:
@@ -55,21 +56,19 @@ class Model:
         self, inputs: feeds.Inputs, dialect: str, all_tensors: bool = False
     ) -> dict[str, Array]:
         """The outputs by name or, with `all_tensors`, every tensor that a node gives."""
-        # The usual call, on one array, skips the checks that one like it has passed.
-        key = None
-        if type(inputs) is np.ndarray and type(dialect) is str and all_tensors is False:
-            key, last, name, runner = (dialect, inputs.dtype, inputs.shape), *self._last
-            if key == last:
-                return runner({name: inputs})
+        is_usual = all_tensors is False and type(dialect) is str
+        if is_usual and (ready := self._ready.get(dialect)) and (found := caller()(ready, inputs)):
+            return found
         arrays = feeds.named(self.graph, inputs)
         shapes = tuple([array.shape for array in arrays.values()])
         runner = self.runner(find(dialect).name, shapes, bool(all_tensors))
         if dialect not in self._warned and (caveat := self.caveat(dialect)):
             warnings.warn(f"{self.path.name}: {caveat}", RuntimeDiffersWarning, stacklevel=2)
         self._warned.add(dialect)
-        if key and (name := next(iter(arrays))) and arrays[name] is inputs:
-            self._last = key, name, runner
-        return runner(arrays)
+        results = runner(arrays)
+        if is_usual and type(inputs) is np.ndarray:
+            self._ready[dialect] = runner.ready()
+        return results
 
     def _new_runner(self, dialect: str, shapes: Sequence[Shape], all_tensors: bool) -> Runner:
         return Runner(self.plan(dict(zip(self.inputs, shapes, strict=True)), dialect, all_tensors))

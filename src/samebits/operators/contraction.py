@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple, cast
 
@@ -11,8 +12,10 @@ import samebits.compiler.contract.interpreter  # noqa: F401
 from samebits.compiler.contract.problem import Contraction
 from samebits.compiler.problem import Grouping, Spec
 from samebits.compiler.window import Axis, Padding, Pair, slide
+from samebits.dialects.dialect import Dialect
 from samebits.dialects.grid import AffineGrid, Broadcast
 from samebits.dialects.layer import Layer
+from samebits.dialects.registry import find
 from samebits.formats import Int
 from samebits.formula import F32, FLOATS, Value, i32
 from samebits.formula import cast as convert
@@ -109,7 +112,9 @@ def _bind(request: Request, specs: tuple[Spec, ...], out: Spec | None) -> Bindin
         arguments += grid_parameters(form, f" of {owner}", rest, wanted, f"w has shape {w.shape}")
     arguments += (argument(f"number {i}", own.type, Level.UNIFORM) for i, own in enumerate(rest))
     counts = x.shape[geometry.channel_axis], w.shape[0], geometry.groups
-    traced = _traced(request, tuple(arguments), geometry.kind, *counts)
+    traced = _traced(
+        find(request.dialect), cast(Any, request), tuple(arguments), geometry.kind, *counts
+    )
     if out is not None:
         check_out(out, traced.graph.outputs[0], geometry.shape)
     problem = Contraction(
@@ -136,7 +141,9 @@ class _Traced(NamedTuple):
     pairing: Pairing | None
 
 
+@lru_cache(maxsize=1024)
 def _traced(
+    dialect: Dialect,
     request: Request,
     arguments: tuple[Value, ...],
     kind: Any,
@@ -145,7 +152,7 @@ def _traced(
     groups: int,
 ) -> _Traced:
     trace = Trace(request, arguments[3:], Broadcast())
-    x, w, bias, dialect = *arguments[:3], trace.dialect
+    x, w, bias = arguments[:3]
     grids = [cast(AffineGrid, trace.grid(F32, index)) for index in range(len(request.forms))]
     for index, (name, tensor) in enumerate((("x", x), ("w", w))):
         grids[index] = _stored_as(tensor, name, grids[index], trace)

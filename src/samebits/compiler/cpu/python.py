@@ -9,6 +9,8 @@ from samebits.compiler.ir import Function, Index, Reg
 API = {
     "PyBytes_FromStringAndSize": "ptr(ptr, i64)",
     "PyDict_GetItem": "ptr(ptr, ptr)",
+    "PyDict_New": "ptr()",
+    "PyDict_SetItem": "i32(ptr, ptr, ptr)",
     "PyErr_Clear": "void()",
     "PyErr_Occurred": "ptr()",
     "PyEval_RestoreThread": "void(ptr)",
