@@ -22,6 +22,7 @@ LAYERS = [
     (Shapes((1, 9, 9, 3), (5, 3, 3, 3), (2, 2), "same"), "pytorch", "uint8"),
     (Shapes((1, 5, 6, 5), (33, 3, 3, 5), padding="same"), "pytorch-onednn", "uint8"),
     (Shapes((1, 7, 6, 37), (37, 3, 3, 1), (1, 2), "same"), "pytorch", "uint8"),
+    (Shapes((2, 5, 19, 9), (9, 2, 3, 1), padding=2, dilation=(2, 3)), "litert-optimized", "int8"),
     (Shapes((3, 70), (35, 70)), "onnxruntime", "uint8"),
     (Shapes((3, 70), (35, 70)), "tflite-micro", "int16"),
 ]

@@ -9,8 +9,6 @@ from samebits.formula import (
     clamp,
     copysign,
     equal,
-    i32,
-    i64,
     is_nan,
     maximum,
     minimum,
@@ -34,8 +32,6 @@ def expand(value: Value, *, converts_float16: bool) -> Value:
         ends = np.iinfo(value.type)
         moved = clamp(wide, -(2**15), 2**15 - 1) + cast(offset, wide.type)
         return cast(clamp(moved, ends.min, ends.max), value.type)
-    if value.op is Op.HIGH_PRODUCT:
-        return i32((i64(value.args[0]) * i64(value.args[1]) + 2**30) >> 31)
     if value.op is Op.FLUSH:
         return _flush(*value.args)
     if value.op is Op.CAST:

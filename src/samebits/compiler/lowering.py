@@ -198,7 +198,7 @@ class Lowering:
             return self[expanded]
         op, type = value.op, llvm_type(value.type, self.lanes)
         if op is Op.SHORTCUT:
-            return self._branch(value, self._everywhere(value.args[0]))
+            return self._branch(value, self.everywhere(value.args[0]))
         if self._jumps(value):
             return self._branch(value, self.scalars[value.args[0]])
         args = [self[arg] for arg in value.args]
@@ -217,7 +217,7 @@ class Lowering:
             return args[0].choose(args[1], args[2])
         return self.binary(op, value.args[0].type, *args)
 
-    def _everywhere(self, condition: Value) -> Reg:
+    def everywhere(self, condition: Value) -> Reg:
         return self[condition].to("bitcast", f"i{self.lanes}").equals(-1)
 
     def _branch(self, value: Value, condition: Reg) -> Reg:

@@ -46,7 +46,7 @@ _STEPS: dict[Op, Callable[..., Any]] = {
     Op.DIV: np.divide,
     Op.FMA: _fma,
     Op.SQRT: np.sqrt,
-    Op.HIGH_PRODUCT: lambda a, b: (a.astype(np.int64) * b + 2**30) >> 31,
+    Op.TO_NEAREST: np.rint,
     Op.NEG: np.negative,
     Op.ABS: np.abs,
     Op.COPYSIGN: np.copysign,

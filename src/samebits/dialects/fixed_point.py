@@ -10,9 +10,13 @@ from samebits.formula import (
     F64,
     Value,
     bitcast,
+    branch,
     cast,
     clamp,
     equal,
+    f32,
+    f64,
+    fma,
     i32,
     i64,
     maximum,
@@ -21,6 +25,7 @@ from samebits.formula import (
     shortcut,
     where,
 )
+from samebits.formula.primitives import nearest
 from samebits.formula.types import I64
 
 
@@ -93,6 +98,25 @@ def rescale_small(rescale: Callable[..., Value], x: Value, by: FixedPoint) -> Va
     """For |x| < 2^9, saturated far beyond any 16-bit code. It seldom needs 64 bits."""
     wide = i32(clamp(rescale(x, by), -(2**30), 2**30))
     return shortcut(wide, (by.shift < 15) & (by.shift > -31), rescale(x, by, small_product))
+
+
+def estimate_double(
+    x: Value, by: FixedPoint, ties_up: Value, zero_point: Value
+) -> tuple[Value, Value]:
+    """Where float32 can tell what double rounding comes to, as an 8-bit code; and that code.
+
+    Together the two roundings are one floor, of the product plus a half, plus half a step of the
+    first. That is taken away instead if x is negative and ties go away from zero.
+    """
+    unit, nudge = 2.0**16, where(by.shift < 0, power_of_two(by.shift - 1), 0)
+    # In these units, five roundings move what does not saturate by less than 4.
+    above, below = (
+        f32((f64(zero_point) + 0.5 + own) * unit + 4)
+        for own in (nudge, where(ties_up, nudge, -nudge))
+    )
+    slope = f32(f64(by.multiplier) * power_of_two(by.shift - 31) * unit)
+    fixed = nearest(fma(f32(x), slope, branch(ties_up, above, where(x < 0, below, above))))
+    return (fixed & 0xFFFF) > 7, fixed >> 16
 
 
 ROUNDINGS: dict[str, Callable[[Value, FixedPoint], Value]] = {

@@ -2,7 +2,7 @@
 
 from samebits.dialects.fixed_point import (
     FixedPoint,
-    power_of_two,
+    estimate_double,
     quantize_multiplier,
     rescale_double,
     rescale_double_up,
@@ -13,20 +13,17 @@ from samebits.formula import (
     Value,
     branch,
     cast,
-    clamp,
     equal,
     f32,
     f64,
     i32,
     i64,
-    maximum,
     minimum,
     round_away,
     saturate,
     shortcut,
     where,
 )
-from samebits.formula.sums import REACH, high_product
 from samebits.formula.types import BOOL, I32, I64
 
 
@@ -49,24 +46,13 @@ def in_fixed_point(acc: Value, layer: Layer, ties_up: Value | bool) -> Value:
         scaled = where(ties_up, rescale_double_up(acc, ratio), rescale_double(acc, ratio))
     else:
         scaled = (rescale_double_up if ties_up else rescale_double)(acc, ratio)
-    code = i32(clamp(scaled + i64(zero_point), -(2**30), 2**30))
-    return shortcut(code, *_in_int32(acc, ratio, cast(ties_up, BOOL), layer))
-
-
-def _in_int32(acc: Value, by: FixedPoint, ties_up: Value, layer: Layer) -> tuple[Value, Value]:
-    """When nothing overflows 32 bits, and the code then, as far as it survives the clamp."""
-    left, right = maximum(by.shift, 0), maximum(-by.shift, 0)
-    zero_point = i32(layer.y.zero_point)
-    high = high_product(acc << left, by.multiplier)
+    code = saturate(scaled + i64(zero_point), layer.y.codes)
+    if layer.y.codes.storage.itemsize > 1:
+        return code
     # A ReLU hides the negative ties, which alone tell the two roundings apart.
-    lowest = i32(layer.clamp[0] if layer.clamp else layer.y.codes.min)
-    ties_up |= (lowest >= zero_point) | equal(right, 0)
-    half = i32((i64(1) << i64(right)) >> 1)
-    nudged = high + half + (high >> 31 & where(ties_up, i32(0), -1))
-    room = REACH * power_of_two(left)
-    fits = (by.shift < 31) & ((room < 2**31 - 1) | equal(left, 0))
-    fits &= room * f64(by.multiplier) / 2**31 + f64(half) < 2**31 - 2**17
-    return fits, (branch(ties_up, high + half, nudged) >> right) + zero_point
+    is_relu = i32(layer.clamp[0] if layer.clamp else layer.y.codes.min) >= i32(zero_point)
+    clear, guess = estimate_double(acc, ratio, cast(ties_up, BOOL) | is_relu, zero_point)
+    return shortcut(code, clear, saturate(guess, layer.y.codes))
 
 
 def micro(acc: Value, layer: Layer) -> Value:

@@ -20,8 +20,7 @@ class Op(Enum):
     # Those of `loops.py`, which only the block nest runs.
     INDEX, LOOP, CARRIED, FINAL, TRAIL = auto(), auto(), auto(), auto(), auto()
     TABLE, AT, FIELD, RECORD, ROW_SUM = auto(), auto(), auto(), auto(), auto()
-    TO_NEAREST, NARROW = auto(), auto()  # only the compiler's rewrites make these
-    HIGH_PRODUCT = auto()  # only shortcuts have it
+    TO_NEAREST, NARROW = auto(), auto()  # only shortcuts and the compiler's rewrites have these
 
     def __str__(self) -> str:
         return self.name.lower()

@@ -108,6 +108,11 @@ def rint(value: Value) -> Value:
     return step(Op.RINT, value, takes=(F32, F64))
 
 
+def nearest(value: Value) -> Value:
+    """For shortcuts: a float32 as the nearest int32. Past those, it is either end of them."""
+    return node(Op.TO_NEAREST, I32, value)
+
+
 def round_away(value: Value) -> Value:
     """The nearest integer; ties go away from zero, as with C's round."""
     return step(Op.ROUND_AWAY, value, takes=(F32, F64))

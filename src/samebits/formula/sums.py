@@ -2,9 +2,8 @@
 
 from enum import Enum, auto
 
-from samebits.formula.op import Op
 from samebits.formula.types import F64, I32, Type
-from samebits.formula.value import Level, Value, argument, step
+from samebits.formula.value import Level, Value, argument
 
 CHANNEL = argument("channel", I32, Level.GROUP)
 # Of a window among all of them.
@@ -16,11 +15,6 @@ REACH = argument("reach", F64, Level.GROUP)
 
 def sums(type: Type) -> Value:
     return argument("acc", type, Level.ELEMENT)
-
-
-def high_product(a: Value, b: Value) -> Value:
-    """Of two int32s: a * b / 2^31, with ties going up. Processors have quick ways to do this."""
-    return step(Op.HIGH_PRODUCT, a, b, takes=(I32,))
 
 
 class Pairing(Enum):

@@ -19,6 +19,7 @@ from samebits.formula.types import Array
 SHARED, OWN = -3, -2
 ANYWHERE = -1  # its offset is an address
 LONG_CYCLES = 30_000  # from here on it is worth releasing the GIL
+HAND_OVER = 1500  # cycles that a step loses by having more than one thread
 PATIENCE = 24  # spins, before a thread helps the others
 _APART = 2 * CACHE_LINE  # processors fetch lines in pairs
 _LINK = ("stage", "threads", "finished", "grain", "buffers")  # then each buffer's three words
@@ -36,6 +37,11 @@ class Link(NamedTuple):
     threads: int
     own_bytes: int = 0
     cycles: float = 0  # roughly
+
+
+def team(cycles: float, threads: int) -> int:
+    """How many of the threads so much work is worth."""
+    return max(min(int(cycles // HAND_OVER), threads), 1)
 
 
 def chained(links: Sequence[Link], arrays: int, shared_bytes: int = 0) -> Work:

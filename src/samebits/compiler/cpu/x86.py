@@ -10,7 +10,7 @@ from samebits.compiler.ir import Function, Reg
 from samebits.compiler.lowering import Lowering, joined, llvm_type, shuffle
 from samebits.formula import where
 from samebits.formula.op import Op
-from samebits.formula.types import F32, I16, I32, I64, U8, Type
+from samebits.formula.types import F32, I16, I32, U8, U16, Type
 from samebits.formula.value import Value, constant, node
 
 I8: Type = np.dtype(np.int8)
@@ -35,8 +35,6 @@ class HostLowering(Lowering):
     def _is_native(self, value: Value) -> bool:
         if value.op is Op.NARROW:
             return self._width == 8 and self.lanes > 16
-        if value.op is Op.HIGH_PRODUCT:
-            return self.lanes % 2 == 0 and self._width > 0
         if value.op is Op.CAST and value.args[0].type.name == "bfloat16":
             return self._width == 8 and self.lanes % 8 == 0 and value.args[0].op is not Op.CAST
         return value.op is Op.TO_NEAREST and 0 < self._width <= self.lanes
@@ -56,8 +54,6 @@ class HostLowering(Lowering):
     def _emit(self, value: Value) -> Reg:
         if not self._is_native(value):
             return super()._emit(value)
-        if value.op is Op.HIGH_PRODUCT:
-            return self._high_product(*(self[factor] for factor in value.args))
         (source, *_), width = value.args, self._width
         starts = range(0, 1 << (self.lanes - 1).bit_length(), width)
         parts = [self._lanes(source, range(at, at + width)) for at in starts]
@@ -70,23 +66,6 @@ class HostLowering(Lowering):
                 self._narrow(value, parts[i : i + 4], 8 * i) for i in range(0, len(parts), 4)
             ]
         return shuffle(joined(results, value.type), value.type, range(self.lanes))
-
-    def _high_product(self, a: Reg, b: Reg) -> Reg:
-        """x86 multiplies the even lanes into 64 bits, and so the odd ones take a second turn."""
-        wide = llvm_type(I64, self.lanes // 2)
-        halves, lanes = [], range(self.lanes)
-        for to_top, to_place in ((32, "lshr"), (0, "shl")):
-            x, y = (
-                own.to("bitcast", wide)
-                .apply("shl", f"splat (i64 {to_top})")
-                .apply("ashr", "splat (i64 32)")
-                for own in (a, b)
-            )
-            rounded = (x * y).apply("add", f"splat (i64 {2**30})")
-            halves.append(
-                rounded.apply(to_place, f"splat (i64 {31 if to_top else 1})").to("bitcast", a.type)
-            )
-        return shuffle(joined(halves, I32), I32, [i + i % 2 * self.lanes for i in lanes])
 
     def _lanes(self, value: Value, lanes: Iterable[int]) -> Reg:
         """Beyond the last lane, any will do."""
@@ -120,14 +99,24 @@ class HostLowering(Lowering):
         runs = code.call(llvm_type(U8, 32), pack, *halves).to("bitcast", llvm_type(I32, 8))
         return shuffle(runs, I32, (0, 4, 1, 5, 2, 6, 3, 7)).to("bitcast", llvm_type(U8, 32))
 
-    def _everywhere(self, condition: Value) -> Reg:
+    def everywhere(self, condition: Value) -> Reg:
         """Where integers must all exceed one bound, their least is compared."""
-        is_bound = condition.op is Op.LT and condition.args[0] in self.scalars
+        is_bound = condition.op is Op.LT and (
+            condition.args[0] in self.scalars or condition.args[0].op is Op.CONSTANT
+        )
         if not is_bound or condition.args[1].type != I32 or not 0 < self._width < self.lanes:
-            return super()._everywhere(condition)
+            return super().everywhere(condition)
         (bound, values), width = condition.args, self._width
         starts = range(0, self.lanes, width)
-        parts = (self._lanes(values, range(at, at + width)) for at in starts)
-        least = reduce(partial(self.binary, Op.MIN, I32), parts)
+        # The low halves of integers can be compared as they lie, and masked once.
+        are_low = values.op is Op.AND and values.args[1] is constant(0xFFFF, I32)
+        source, type = (values.args[0], U16) if are_low else (values, I32)
+        parts = (self._lanes(source, range(at, at + width)) for at in starts)
+        vector = llvm_type(type, width * 4 // type.itemsize)
+        least = reduce(
+            partial(self.binary, Op.MIN, type), (own.to("bitcast", vector) for own in parts)
+        )
+        least = least.to("bitcast", llvm_type(I32, width))
+        least = least & self._lanes(values.args[1], range(width)) if are_low else least
         holds = self.binary(Op.LT, I32, self._lanes(bound, range(width)), least)
         return holds.to("bitcast", f"i{width}").equals(-1)

@@ -1,24 +1,23 @@
 """Chooses a layer's instruction, tile and tasks, by a rough count of the cycles that each takes."""
 
 from collections.abc import Iterator
-from math import prod
 from typing import NamedTuple
 
+from samebits.compiler.cpu.chain import HAND_OVER
 from samebits.compiler.cpu.contract import winograd
 from samebits.compiler.cpu.contract.dots import Dot, dots, registers
 from samebits.compiler.cpu.contract.kernel import Shape
-from samebits.compiler.cpu.contract.layer import Layer
-from samebits.compiler.cpu.contract.packing import are_loose, block_starts, doubtful_pairs, slots
+from samebits.compiler.cpu.contract.layer import Layer, are_loose
+from samebits.compiler.cpu.contract.packing import block_starts, doubtful_pairs, slots
 from samebits.compiler.cpu.isa import Isa
 from samebits.formula.sums import Pairing
 from samebits.formula.types import I16, I32
 
-HAND_OVER = 1500  # cycles that a layer loses by having more than one thread
 FIRST_CACHE, SECOND_CACHE = 24 << 10, 384 << 10  # bytes that a task may count on
 # (pixels, vectors), by the number of registers. There are few, as each is a kernel to compile.
 _TILES = {
-    16: ((6, 2), (5, 2), (4, 2), (8, 1), (2, 4), (1, 4), (1, 1)),
-    32: ((6, 4), (4, 4), (7, 2), (8, 2), (4, 2), (8, 1), (2, 4), (1, 4), (1, 1)),
+    16: ((6, 2), (5, 2), (4, 2), (3, 3), (8, 1), (2, 4), (1, 4), (1, 1)),
+    32: ((6, 4), (4, 4), (7, 3), (7, 2), (8, 2), (4, 2), (8, 1), (2, 4), (1, 4), (1, 1)),
 }
 
 
@@ -60,7 +59,7 @@ def _can_multiply(layer: Layer, dot: Dot) -> bool:
     if dot.w == I16:
         return True
     pairing, (least, most) = layer.problem.pairing, layer.weight_range
-    if layer.is_depthwise or least < -128 or most > 127 or (pairing and layer.has_w_zero):
+    if least < -128 or most > 127 or (pairing and layer.has_w_zero):
         return False
     is_native = pairing in (None, Pairing.ALONG_WINDOW, Pairing.WITHIN_TAP)
     return dot.x == I16 or (layer.source.itemsize == 1 and (is_native or not dot.saturates))
@@ -81,15 +80,18 @@ def _suits_winograd(layer: Layer, dot: Dot) -> bool:
 
 
 def methods(layer: Layer, dot: Dot, isa: Isa) -> Iterator[Method]:
-    if not _can_multiply(layer, dot):
+    is_needlessly_narrow = (
+        dot.lanes < dots(isa)[0].lanes and layer.channels // layer.groups > 8 * dot.lanes
+    )
+    if is_needlessly_narrow or not _can_multiply(layer, dot):
         return
     pairs, weights, limit = doubtful_pairs(layer, dot)
     sample = are_loose(pairs, weights[:64], limit)
-    steps = -(-prod(layer.window) // 2) if layer.is_depthwise else len(slots(layer, dot))
+    steps = len(slots(layer, dot))
     for pixels, vectors in _TILES[registers(isa)]:
-        shape = Shape(dot, pixels, vectors, layer.is_depthwise)
-        spare = registers(isa) - (pixels + 1) * vectors - dot.saturates - 2 * shape.depthwise
-        if vectors == 2 if shape.depthwise and spare >= 2 else not shape.depthwise and spare >= 2:
+        shape = Shape(dot, pixels, vectors)
+        spare = registers(isa) - (pixels + 1) * vectors - dot.saturates
+        if spare >= 2:
             starts = range(0, len(sample), shape.width)
             loose = sum(sample[at : at + shape.width].any(0).sum() for at in starts) / len(starts)
             method = Method(shape, False, steps, loose, len(block_starts(layer, shape)[0]))
@@ -133,13 +135,9 @@ def _more(bands: int, threads: int) -> int:
     return bands + max(bands // (3 * threads), 1) * threads
 
 
-def staged_channels(layer: Layer, shape: Shape) -> int:
-    return min(layer.channels, shape.width) if shape.depthwise else layer.window[2]
-
-
 def _staged_bytes(layer: Layer, shape: Shape, height: int, width: int) -> int:
     pixels = layer.rows.span(height) * layer.columns.span(width)
-    return pixels * staged_channels(layer, shape) * shape.dot.x.itemsize
+    return pixels * layer.window[2] * shape.dot.x.itemsize
 
 
 def _patches(method: Method, height: int, width: int) -> int:
@@ -163,9 +161,9 @@ def _cycles(
     """Of one task."""
     shape, dot, patches = method.shape, method.shape.dot, _patches(method, height, width)
     vectors, widens = shape.pixels * shape.vectors, dot.w.itemsize < dot.x.itemsize
-    work = vectors * (dot.cycles + 0.3 * shape.depthwise) + 0.3 * widens * shape.vectors
+    work = vectors * dot.cycles + 0.12 * widens * shape.vectors
     latency = 4 if dot.accumulates else 1.5
-    step = max(work, (shape.pixels + shape.vectors + 1) / 2, latency) + 0.2
+    step = max(work, (shape.pixels + shape.vectors + 1) * 0.6, latency) + 0.2
     results = vectors * method.patch**2
     tile = method.steps * step + results * (3 + 1.5 * method.loose_steps) + 20
     staging = _staged_bytes(layer, shape, height, width) / 24 + 30 * layer.rows.span(height) + 100
@@ -177,7 +175,7 @@ def _cycles(
     fetching = weights / (
         64 if all_weights < SECOND_CACHE // 2 else 24 if all_weights < 3 << 20 else 6
     )
-    stagings = -(-blocks * (method.blocks if shape.depthwise else layer.groups) // method.blocks)
+    stagings = -(-blocks * layer.groups // method.blocks)
     cycles = stagings * staging + blocks * (patches // shape.pixels * tile + fetching + 30)
     touched = 0 if cached else _bytes(layer, method, height, width)
     return cycles * (1.3 if touched > SECOND_CACHE else 1.03 if touched > FIRST_CACHE else 1)

@@ -40,9 +40,14 @@ class Dot(NamedTuple):
         kept = address.load(llvm_type(self.w, items), min(items * self.w.itemsize, 64))
         return kept.to("sext", llvm_type(self.x, items))
 
-    def __call__(self, total: Reg, x: Reg, w: Reg) -> Reg:
-        """`total` plus the products. It may be int64."""
+    def __call__(self, total: Reg, x: Reg, w: Reg, *, saturate: bool = False) -> Reg:
+        """`total`, which may be int64, plus the products. Pairs of int16s may saturate."""
         vector = llvm_type(I32, self.lanes)
+        if saturate:
+            both = self.products(x, w)
+            for bound, end in (("smin", 2**15 - 1), ("smax", -(2**15))):
+                both = x.code.call(vector, f"llvm.{bound}", both, f"{vector} splat (i32 {end})")
+            return total + both
         if not self.accumulates or total.type != vector:
             return total + self.products(x, w).to("sext", total.type)
         operands = (own.to("bitcast", vector if self.is_vnni else w.type) for own in (x, w))
@@ -76,27 +81,28 @@ _X86_BYTES = {
 
 
 def dots(isa: Isa) -> list[Dot]:
-    """All that are worth considering. The cycles of AVX2 were measured on Zen 3."""
+    """The widest come first. The cycles of AVX2 were measured on Zen 3."""
     if isa.is_arm:
         quads = Dot(4, I8, I8, 0.5, "llvm.aarch64.neon.sdot.v4i32.v16i8", accumulates=True)
         return [Dot(4, I16, I16, 2), Dot(4, I16, I8, 2), *[quads] * isa.has("dotprod")]
     found = []
-    for lanes in (16, 8) if isa.has("avx512bw") else (8,) if isa.has("avx2") else (4,):
+    for lanes in (16, 8, 4)[0 if isa.has("avx512bw") else 1 if isa.has("avx2") else 2 :]:
         slower = 1.3 if lanes == 16 else 1  # half of these processors have half the units for 512
-        if isa.has("avx512vnni") or (isa.has("avxvnni") and lanes == 8):
+        if isa.has("avx512vnni") or (isa.has("avxvnni") and lanes < 16):
             name = f"llvm.x86.avx512.vpdp{{}}.{32 * lanes}".format
             words = Dot(lanes, I16, I16, 0.5 * slower, name("wssd"), accumulates=True)
             found.append(words._replace(x=U8, w=I8, intrinsic=name("busd")))
         else:
             words = Dot(lanes, I16, I16, 0.62 * slower, _X86_WORDS[lanes])
-        if not words.accumulates and (lanes > 4 or isa.has("sse4.2")):
-            found.append(Dot(lanes, U8, I8, 1.04 * slower, _X86_BYTES[lanes], saturates=True))
+            if isa.has("avx2") or isa.has("sse4.2"):
+                found.append(Dot(lanes, U8, I8, 1.04 * slower, _X86_BYTES[lanes], saturates=True))
         found += [words, words._replace(w=I8)]
     return found
 
 
-def word_dot(isa: Isa, lanes: int) -> Dot:
-    return next(dot for dot in dots(isa) if (dot.lanes, dot.w) == (lanes, I16))
+def word_dots(isa: Isa) -> list[Dot]:
+    """Those that take any codes and any weights."""
+    return [dot for dot in dots(isa) if dot.w == I16]
 
 
 def registers(isa: Isa) -> int:

@@ -5,10 +5,11 @@ pixels. A tile of some pixels by one block stays in registers from the bias to t
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from samebits.compiler.cpu.contract.dots import Dot, word_dot
-from samebits.compiler.cpu.contract.epilogue import Epilogue
+from samebits.compiler.cpu.contract.dots import Dot, word_dots
+from samebits.compiler.cpu.contract.epilogue import Epilogue, Lanes
 from samebits.compiler.cpu.contract.records import (
     BLOCK,
     LAYER,
@@ -18,13 +19,13 @@ from samebits.compiler.cpu.contract.records import (
     TASK,
     Row,
     X,
+    kernel_function,
 )
 from samebits.compiler.cpu.contract.staging import flips
 from samebits.compiler.cpu.isa import Isa
-from samebits.compiler.cpu.memory import Items, Span
-from samebits.compiler.ir import Function, Reg, Variable
+from samebits.compiler.ir import Reg, Variable
 from samebits.compiler.lowering import joined, llvm_type, shuffle, splat
-from samebits.formula.types import I16, I32, Type
+from samebits.formula.types import I16, Type
 
 Tile = list[list[Variable]]  # by pixel, then by vector
 
@@ -35,25 +36,21 @@ class Shape(NamedTuple):
     dot: Dot
     pixels: int
     vectors: int
-    depthwise: bool = False  # each lane reads its own channel of x, two taps at a time
 
     @property
     def width(self) -> int:
         return self.vectors * self.dot.lanes
 
     @property
-    def order(self) -> list[int]:
-        """The channel in each lane. x86 interleaves within each 128 bits of a register."""
-        if not self.depthwise:
-            return list(range(self.width))
-        return sorted(range(self.width), key=lambda channel: channel & 4)
+    def lanes(self) -> int:
+        """That the formula is computed on, which are a power of two."""
+        return 1 << (self.width - 1).bit_length()
 
 
 class Direct(NamedTuple):
     shape: Shape
     epilogue: Epilogue
     source: Type  # of x
-    total: Type  # that the products are summed in
     is_partial: bool  # a block has fewer channels than lanes
     has_loose: bool  # some pairs of products are taken apart from the rest
     loose_saturate: bool
@@ -66,9 +63,10 @@ class Direct(NamedTuple):
             offsets, weights = writer.layer.pointer("offsets"), writer.layer.pointer("weights")
             for pixels in writer.pixels(self.shape.pixels):
                 sources = [writer.scratch.at(pixel["staged"]) for pixel in pixels]
-                tile = [writer.starts(pixel, self.total) for pixel in pixels]
-                with writer.code.range(first, end) as step:
-                    writer.step(tile, sources, offsets, weights, step)
+                tile = [writer.starts(pixel) for pixel in pixels]
+                with writer.steps(first, end) as step:
+                    offset = offsets.word(step)
+                    writer.multiply(tile, [own.at(offset) for own in sources], weights, step)
                 writer.finish(tile, sources, [pixel["result"] for pixel in pixels])
         return writer.module()
 
@@ -80,10 +78,10 @@ class Writer:
 
     def __init__(self, name: str, spec: Direct, isa: Isa) -> None:
         self.spec, self.shape, self.isa = spec, spec.shape, isa
-        self.code = Function(name, "i64", "ptr", "ptr", "i64", "i64", attributes=_WIDE)
+        self.code = kernel_function(name)
         self.layer, self.buffers = Row(self.code.args[0], LAYER), self.code.args[1]
         self.scratch = self.buffers.word(SCRATCH, "ptr")
-        self.words = word_dot(isa, spec.shape.dot.lanes)
+        self.words = next(own for own in word_dots(isa) if own.lanes == spec.shape.dot.lanes)
 
     def module(self) -> str:
         self.code.finish(self.code.literal(0))
@@ -105,6 +103,11 @@ class Writer:
                     code.call("void", layer.pointer("stage"), layer.address, task.address, *where)
                 self.columns = layer.pointer("columns").at(block["column"])
                 corner = task["result"] + block["channel"]
+                each = self.shape.width * self.shape.dot.depth * self.shape.dot.w.itemsize
+                self.ahead = Variable(
+                    layer.pointer("weights").at(block["first"] * each + layer["ahead"])
+                )
+                self.pace = layer["pace"]
                 self.result = self.buffers.word(RESULT, "ptr").at(corner, type)
                 yield is_new
 
@@ -115,36 +118,33 @@ class Writer:
             row = Row(table, PIXEL, first)
             yield [row.next(index) for index in range(count)]
 
-    def starts(self, pixel: Row, total: Type) -> list[Variable]:
-        """Where the sums are int64, the bias is added after the products, in `finish`."""
-        vector = llvm_type(total, self.shape.dot.lanes)
-        if self.spec.epilogue.sums.type != I32:
-            zero = self.code.literal("zeroinitializer", vector)
-            return [Variable(zero) for _ in range(self.shape.vectors)]
-        starts = self._start_column
+    @contextmanager
+    def steps(self, first: Reg, end: Reg) -> Iterator[Reg]:
+        """A loop that runs at least once, which spares each tile a test and a copy of its sums."""
+        step = Variable(first)
+        with self.code.loop() as leave_if:
+            yield step.get()
+            step.set(step.get() + 1)
+            leave_if(step.get() >= end)
+
+    def starts(self, pixel: Row) -> list[Variable]:
+        shape, epilogue = self.shape, self.spec.epilogue
+        starts = self.columns.at(epilogue.offset(None, shape.lanes))
         if self.spec.has_classes:
             starts = starts.at(
                 self.layer.pointer("classes").word(self.task["pixel"] + pixel["number"])
             )
-        return [Variable(starts.at(v, vector).load(vector)) for v in range(self.shape.vectors)]
-
-    @property
-    def _start_column(self) -> Reg:
-        return self.columns.at(self.spec.epilogue.offset(None, self.shape.width))
-
-    def step(
-        self, tile: Tile, sources: Sequence[Reg], offsets: Reg, weights: Reg, step: Reg
-    ) -> None:
-        if self.shape.depthwise:
-            self._pair_step(tile, sources, offsets, weights, step, saturates=False)
-        else:
-            offset = offsets.word(step)
-            self.multiply(tile, [source.at(offset) for source in sources], weights, step)
+        vector = llvm_type(epilogue.sums.type, shape.dot.lanes)
+        return [Variable(starts.at(index, vector).load(vector)) for index in range(shape.vectors)]
 
     def multiply(self, tile: Tile, sources: Sequence[Reg], weights: Reg, step: Reg) -> None:
         """Adds a few items of each pixel times those of each channel."""
         dot = self.shape.dot
         vectors = self._weights(dot, weights, step)
+        if self.shape.pixels > 1:
+            # The weights that come next are fetched a little at each step.
+            self.code.call("void", "llvm.prefetch.p0", self.ahead.get(), "i32 0", "i32 2", "i32 1")
+            self.ahead.set(self.ahead.get().at(self.pace))
         for totals, source in zip(tile, sources, strict=True):
             x = splat(source.load("i32"), dot.lanes)
             for total, w in zip(totals, vectors, strict=True):
@@ -155,80 +155,42 @@ class Writer:
         first = weights.at(step, f"[{count} x {vector}]")
         return [dot.weights(first.at(index, vector)) for index in range(count)]
 
-    def _pair_step(
-        self,
-        tile: Tile,
-        sources: Sequence[Reg],
-        offsets: Reg,
-        weights: Reg,
-        step: Reg,
-        *,
-        saturates: bool,
-    ) -> None:
-        """Adds the products of two codes that may lie anywhere."""
-        places = [offsets.at(step, "[2 x i64]").word(index) for index in (0, 1)]
-        vectors = self._weights(self.words, weights, step)
-        for totals, source in zip(tile, sources, strict=True):
-            pairs = self._pairs(*(source.at(place) for place in places))
-            for total, x, w in zip(totals, pairs, vectors, strict=True):
-                if not saturates:
-                    total.set(self.words(total.get(), x, w))
-                    continue
-                both = self.words.products(x, w)
-                for bound, end in (("smin", 2**15 - 1), ("smax", -(2**15))):
-                    both = self.code.call(
-                        both.type, f"llvm.{bound}", both, f"{both.type} splat (i32 {end})"
-                    )
-                total.set(total.get() + both)
+    def _add_loose(self, tile: Tile, sources: Sequence[Reg]) -> None:
+        offsets, weights = (self.layer.pointer(f"loose_{own}") for own in ("offsets", "weights"))
+        with self.code.range(self.block["first_loose"], self.block["end_loose"]) as step:
+            places = [offsets.at(step, "[2 x i64]").word(index) for index in (0, 1)]
+            vectors = self._weights(self.words, weights, step)
+            for totals, source in zip(tile, sources, strict=True):
+                x = self._pair(*map(source.at, places))
+                for total, w in zip(totals, vectors, strict=True):
+                    total.set(self.words(total.get(), x, w, saturate=self.spec.loose_saturate))
 
-    def _pairs(self, first: Reg, second: Reg) -> list[Reg]:
-        """For each vector of a tile's row, two codes in each lane."""
-        shape, staged, lanes = self.shape, self.shape.dot.x, self.shape.dot.lanes
-        if shape.depthwise:
-            both = joined([own.load(llvm_type(I16, shape.width)) for own in (first, second)], I16)
-            picks = [channel + half for channel in shape.order for half in (0, shape.width)]
-            return [shuffle(both, I16, picks[at : at + 2 * lanes]) for at in (0, 2 * lanes)]
+    def _pair(self, first: Reg, second: Reg) -> Reg:
+        """Two raw codes as int16, in every lane."""
+        staged, lanes = self.shape.dot.x, self.shape.dot.lanes
         # Each is broadcast from where it falls in its own half of a word, so a blend joins them.
-        low, high = (
+        halves = [
             splat(own.load("i32"), lanes).to("bitcast", llvm_type(I16, 2 * lanes))
             for own in (first, second.at(-2))
-        )
-        pair = shuffle(
-            joined([low, high], I16), I16, [i + i % 2 * 2 * lanes for i in range(2 * lanes)]
-        )
-        if staged.itemsize == 1:
-            codes = pair.to("trunc", llvm_type(staged, 2 * lanes))
-            if flips(self.spec.source, staged):
-                codes = codes.apply("xor", "splat (i8 -128)")
-            pair = codes.to("sext" if self.spec.source.kind == "i" else "zext", pair.type)
-        return [pair] * shape.vectors
+        ]
+        pair = shuffle(joined(halves, I16), I16, [i + i % 2 * 2 * lanes for i in range(2 * lanes)])
+        if staged == I16:
+            return pair
+        codes = pair.to("trunc", llvm_type(staged, 2 * lanes))
+        if flips(self.spec.source, staged):
+            codes = codes.apply("xor", "splat (i8 -128)")
+        return codes.to("sext" if self.spec.source.kind == "i" else "zext", pair.type)
 
     def finish(self, tile: Tile, sources: Sequence[Reg], results: Sequence[Reg]) -> None:
         """Adds the loose pairs, applies the formula, and stores a row at each of `results`."""
-        spec, shape, epilogue = self.spec, self.shape, self.spec.epilogue
-        if spec.has_loose:
-            offsets, weights = (
-                self.layer.pointer(f"loose_{own}") for own in ("offsets", "weights")
-            )
-            with self.code.range(self.block["first_loose"], self.block["end_loose"]) as step:
-                self._pair_step(
-                    tile, sources, offsets, weights, step, saturates=spec.loose_saturate
-                )
-        rows = [joined([total.get() for total in totals], spec.total) for totals in tile]
-        if epilogue.sums.type != I32:
-            wide = llvm_type(epilogue.sums.type, shape.width)
-            rows = [row.to("sext", wide) + self._start_column.load(wide) for row in rows]
-        together, type = max(4 // shape.vectors, 1), epilogue.result.type
-        in_order = [shape.order.index(channel) for channel in range(shape.width)]
-        span = Span(
-            self.code.literal(0), shape.width, self.block["count"] if spec.is_partial else None
-        )
-        for at in range(0, len(rows), together):
-            codes = epilogue.apply(rows[at : at + together], self.columns, self.isa)
-            for row, result in zip(codes, results[at:], strict=False):
-                target = Items(self.result.at(result, llvm_type(type)), type, self.isa)
-                target.store(span, shuffle(row, type, in_order))
-
-
-# Without it, LLVM may split 512-bit vectors on the processors that prefer 256.
-_WIDE = '"min-legal-vector-width"="512"'
+        shape, epilogue = self.shape, self.spec.epilogue
+        if self.spec.has_loose:
+            self._add_loose(tile, sources)
+        vectors = shape.lanes // shape.dot.lanes
+        rows = [
+            joined([own.get() for own in (row * 2)[:vectors]], epilogue.sums.type) for row in tile
+        ]
+        targets = [self.result.at(own, llvm_type(epilogue.result.type)) for own in results]
+        count = self.block["count"] if self.spec.is_partial else shape.width
+        lanes = Lanes(list(range(shape.lanes)), shape.dot.lanes, count)
+        epilogue.write(rows, targets, self.columns, lanes, self.isa)

@@ -21,7 +21,7 @@ class Layer:
         self.problem, self.source, self.groups = problem, problem.specs[0].type, problem.groups
         terms = (problem.x_zero, problem.w_zero, problem.start)
         self.known = reference.evaluate(terms, parameters(problem, operands))
-        x_zero, w_zero, self.start = (self.known[term].astype(I64) for term in terms)
+        x_zero, w_zero, bias = (self.known[term].astype(I64) for term in terms)
         filters = problem.filters(np.asarray(operands[1]))
         self.channels: int = filters.shape[0]
         self.window: Shape = filters.shape[1:]
@@ -38,13 +38,14 @@ class Layer:
             pixels = self.images * self.rows.length * self.columns.length
             self.images, self.rows, self.columns = 1, Axis(1), Axis(pixels)
 
-        self.sums, sizes = self.centred.sum(1, I64), np.abs(self.centred).sum(1, I64)
+        sums, sizes = self.centred.sum(1, I64), np.abs(self.centred).sum(1, I64)
+        self.start = bias - self.x_zero * sums  # so kernels can multiply the codes as they are
         own = np.iinfo(self.source)
         # The greatest size of a sum of raw codes times weights, and of a weight.
-        extreme = ((own.max - own.min) * sizes + abs(own.max + own.min) * abs(self.sums)) // 2
+        extreme = ((own.max - own.min) * sizes + abs(own.max + own.min) * abs(sums)) // 2
         self.most_sum = int(extreme.max())
         self.weight_range = int(self.centred.min(initial=0)), int(self.centred.max(initial=0))
-        reach = abs(self.start - self.x_zero * self.sums).astype(float) + extreme
+        reach = abs(self.start).astype(float) + extreme
         if len(self.pairs):
             reach += 255 * (sizes + abs(w_zero) * self.raw.shape[1])
         self.known[REACH] = np.minimum(reach, 2.0 ** (8 * problem.sums.type.itemsize - 1))
@@ -54,8 +55,9 @@ class Layer:
         return self.groups * self.window[2]
 
     @property
-    def is_depthwise(self) -> bool:
-        return self.groups == self.inputs == self.channels > 1
+    def pair_limit(self) -> int:
+        """Two weights whose sum is no larger cannot saturate."""
+        return 256 if self.source.kind == "i" else 128
 
     @property
     def total(self) -> Type:
@@ -80,6 +82,17 @@ class Layer:
             if errors.any()
             else None
         )
+
+
+def are_loose(pairs: Array, weights: Array, limit: int) -> Array:
+    """As [channel, pair]: whether the two weights add up to more than the limit."""
+    sums = np.add(*(weights.take(places, 1) for places in pairs.T), dtype=I16)
+    return np.asarray(np.abs(sums) > limit)
+
+
+def covering(length: int, piece: int) -> Array:
+    """Where pieces start. The last is moved back, rather than cut short."""
+    return np.minimum(np.arange(0, length, piece), length - piece)
 
 
 def _insides(axis: Axis) -> tuple[Array, Array]:

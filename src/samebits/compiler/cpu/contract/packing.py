@@ -11,7 +11,7 @@ import numpy as np
 from samebits.compiler.cpu.contract import winograd
 from samebits.compiler.cpu.contract.dots import Dot
 from samebits.compiler.cpu.contract.kernel import Shape
-from samebits.compiler.cpu.contract.layer import Layer
+from samebits.compiler.cpu.contract.layer import Layer, are_loose, covering
 from samebits.compiler.cpu.contract.staging import flips
 from samebits.formula.sums import Pairing
 from samebits.formula.types import I16, I32, I64, Array
@@ -31,11 +31,9 @@ class Packed(NamedTuple):
 
 def block_starts(layer: Layer, shape: Shape) -> tuple[Array, int]:
     """Each block's first channel, and how many channels a block has."""
-    groups = 1 if shape.depthwise else layer.groups
-    each = layer.channels // groups
+    each = layer.channels // layer.groups
     count = min(each, shape.width)
-    starts = np.minimum(np.arange(0, each, count), each - count)
-    return np.add.outer(np.arange(groups) * each, starts).ravel(), count
+    return np.add.outer(np.arange(layer.groups) * each, covering(each, count)).ravel(), count
 
 
 def slots(layer: Layer, dot: Dot) -> Array:
@@ -47,14 +45,14 @@ def slots(layer: Layer, dot: Dot) -> Array:
     # A run may start an item early, so that the instruction's pairs are the dialect's.
     firsts = np.arange(runs)[:, None] * length
     early = firsts % 2 * (pairing is Pairing.ALONG_WINDOW)
-    within = np.arange(-(-(length + early.max()) // dot.depth) * dot.depth) - early
+    within = np.arange(max(-(-(length + early.max()) // dot.depth), 1) * dot.depth) - early
     return np.where((within >= 0) & (within < length), firsts + within, -1).reshape(-1, dot.depth)
 
 
 def doubtful_pairs(layer: Layer, dot: Dot) -> tuple[Array, Array, int]:
     """The pairs that are loose if their weights add up to more than a limit, and those weights."""
     if not dot.saturates:
-        return layer.pairs, layer.raw, 256 if layer.source.kind == "i" else 128
+        return layer.pairs, layer.raw, layer.pair_limit
     pairs = slots(layer, dot).reshape(-1, 2)
     pairs = pairs[(pairs >= 0).all(1)]
     if layer.problem.pairing is None:
@@ -62,21 +60,10 @@ def doubtful_pairs(layer: Layer, dot: Dot) -> tuple[Array, Array, int]:
     return layer.pairs[~np.isin(layer.pairs[:, 0], pairs[:, 0])], layer.raw, 128
 
 
-def are_loose(pairs: Array, weights: Array, limit: int) -> Array:
-    """[channel, pair]"""
-    sums = np.add(*(weights.take(places, 1) for places in pairs.T), dtype=I16)
-    return np.asarray(np.abs(sums) > limit)
-
-
-def pack(
-    layer: Layer, shape: Shape, lanes: Array, pitches: tuple[int, int], is_winograd: bool
-) -> Packed:
-    """`lanes` has the channel in each lane of each block, or -1.
-
-    `pitches` are the items from one staged row to the next, and from one pixel to the next.
-    """
+def pack(layer: Layer, shape: Shape, lanes: Array, staged_width: int, is_winograd: bool) -> Packed:
+    """`lanes` has the channel in each lane of each block, or -1."""
     dot, (height, width, depth) = shape.dot, layer.window
-    steps = (pitches[0] * layer.rows.dilation, pitches[1] * layer.columns.dilation, 1)
+    steps = (staged_width * depth * layer.rows.dilation, depth * layer.columns.dilation, 1)
     offsets = np.dot(steps, np.indices((height, width, depth)).reshape(3, -1)) * dot.x.itemsize
     # Index -1 finds a weight of zero.
     main, offsets = np.pad(layer.centred, ((0, 1), (0, 1))), np.append(offsets, 0)
@@ -92,7 +79,7 @@ def pack(
         offsets[pairs[pair]], own * is_loose[lanes[block], pair[:, None], None], _bounds(kept)
     )
 
-    start = layer.start - layer.x_zero * layer.sums
+    start = layer.start
     if flips(layer.source, dot.x):
         start = start + (128 if dot.x.kind == "i" else -128) * main[:-1].sum(1, I64)
     if is_winograd:
@@ -100,15 +87,12 @@ def pack(
         points = winograd.transformed(by_pair)
         bounds = np.arange(len(lanes) + 1) * winograd.POINTS * depth // 2
         return Packed(Steps(offsets[:0], points, bounds), loose, start)
-    if shape.depthwise:
-        places = np.append(np.arange(height * width), [-1] * (height * width % 2)).astype(I64)
-        offsets = offsets[places.reshape(-1, 2)]
-    else:
-        places = slots(layer, dot)
-        early = (places[:, 0] < 0) * 1
-        offsets = offsets[places[np.arange(len(places)), early]] - early * dot.x.itemsize
+    places = slots(layer, dot)
+    early = (places[:, 0] < 0) * 1
+    offsets = offsets[places[np.arange(len(places)), early]] - early * dot.x.itemsize
     own = _by_step(main.astype(dot.w).take(places.ravel(), 1)[lanes], dot.depth)
     kept = np.asarray(own.reshape(*own.shape[:2], shape.width * dot.depth).any(2))
+    kept[:, :1] = True
     return Packed(Steps(offsets[kept.nonzero()[1]], own[kept], _bounds(kept)), loose, start)
 
 

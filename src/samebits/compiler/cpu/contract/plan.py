@@ -7,11 +7,11 @@ import numpy as np
 
 from samebits.compiler.contract.problem import Contraction
 from samebits.compiler.cpu.chain import OWN, SHARED, Link, Place, chained
-from samebits.compiler.cpu.contract import winograd
-from samebits.compiler.cpu.contract.choice import Choice, choose, staged_channels
-from samebits.compiler.cpu.contract.epilogue import column_table, specialised
+from samebits.compiler.cpu.contract import depthwise, winograd
+from samebits.compiler.cpu.contract.choice import Choice, choose
+from samebits.compiler.cpu.contract.epilogue import specialised
 from samebits.compiler.cpu.contract.kernel import Direct
-from samebits.compiler.cpu.contract.layer import Layer
+from samebits.compiler.cpu.contract.layer import Layer, covering
 from samebits.compiler.cpu.contract.packing import block_starts, pack
 from samebits.compiler.cpu.contract.records import BLOCK, LAYER, PIXEL, TASK, table
 from samebits.compiler.cpu.contract.staging import SLACK, Stager, flips
@@ -56,21 +56,22 @@ def contraction_work(
 
 def link(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int) -> Link:
     """Both tensors are dense, with their channels last."""
-    choice, problem = choose(layer, isa, threads), layer.problem
+    return depthwise.link(layer, x, result, isa, threads) or _tiled(layer, x, result, isa, threads)
+
+
+def _tiled(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int) -> Link:
+    choice, problem, depth = choose(layer, isa, threads), layer.problem, layer.window[2]
     shape, is_winograd, dot = *choice.method[:2], choice.method.shape.dot
     height, width = layer.rows.span(choice.height), layer.columns.span(choice.width)
-    depth = staged_channels(layer, shape)
     staged = height * width * depth * dot.x.itemsize
 
     starts, count = block_starts(layer, shape)
-    lanes = np.where(np.less(shape.order, count), np.add.outer(starts, shape.order), -1)
-    main, loose, start = pack(layer, shape, lanes, (width * depth, depth), is_winograd)
+    lanes = np.where(np.arange(shape.lanes) < count, starts[:, None] + np.arange(shape.lanes), -1)
+    main, loose, start = pack(layer, shape, lanes[:, : shape.width], width, is_winograd)
     classes, errors = layer.padding_errors or (np.zeros(0, int), np.zeros((1, 1), int))
-    epilogue, values = specialised(problem.graph.outputs[0], problem.sums, layer.known, isa)
-    types = [column.type for column in epilogue.columns] + [problem.sums.type] * len(errors)
-    columns = column_table([*values, *(start - errors)], types, lanes)
+    epilogue, columns = specialised(layer, start - errors, lanes, isa)
     blocks = {
-        "source": starts if shape.depthwise else starts * layer.groups // layer.channels * depth,
+        "source": starts * layer.groups // layer.channels * depth,
         "channel": starts,
         "count": count,
         "column": np.arange(len(starts)) * columns.shape[1],
@@ -83,7 +84,6 @@ def link(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int) 
         shape,
         epilogue,
         layer.source,
-        layer.total,
         is_partial=count < shape.width,
         has_loose=bool(len(loose.weights)),
         loose_saturate=problem.pairing is not None,
@@ -96,18 +96,23 @@ def link(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int) 
     # An odd number of lines between the points keeps them from crowding a few sets of the cache.
     point = _in_lines(len(pixels) * depth * 2) | CACHE_LINE
     products = transformed + is_winograd * winograd.POINTS * point
+    is_one_vector = layer.groups > 1 and depth in (4, 8, 16, 32)
     words: dict[str, Word] = {
         "tasks": tasks,
         "blocks": table(BLOCK, blocks),
         "pixels": pixels,
         "pixel_count": patches,
-        "classes": classes * shape.width * 4,
+        "classes": classes * shape.lanes * 4,
         "columns": columns,
         "offsets": main.offsets,
         "weights": main.weights,
         "loose_offsets": loose.offsets,
         "loose_weights": loose.weights,
-        "stage": Stager(layer.source, dot.x, 16 if depth <= 16 and layer.groups > 1 else 32),
+        "ahead": max(
+            main.weights.nbytes // len(starts) // (winograd.POINTS if is_winograd else 1), 4096
+        ),
+        "pace": -(-main.weights.nbytes * shape.pixels // (int(main.bounds[-1]) * len(pixels))),
+        "stage": Stager(layer.source, dot.x, depth if is_one_vector else 32, is_one_vector),
         "height": layer.rows.length,
         "width": layer.columns.length,
         "channels": layer.inputs,
@@ -134,18 +139,13 @@ def _in_lines(size: int) -> int:
     return size + -size % CACHE_LINE
 
 
-def _covering(length: int, piece: int) -> Array:
-    """Where pieces start. The last is moved back, rather than cut short."""
-    return np.minimum(np.arange(0, length, piece), length - piece)
-
-
 def _tasks(layer: Layer, choice: Choice) -> Array:
     rows, columns, blocks = layer.rows, layer.columns, choice.method.blocks
     part, image, row, column = np.ix_(
         np.arange(choice.parts),
         np.arange(layer.images),
-        _covering(rows.outputs, choice.height),
-        _covering(columns.outputs, choice.width),
+        covering(rows.outputs, choice.height),
+        covering(columns.outputs, choice.width),
     )
     pixel = row * columns.outputs + column
     fields = {
@@ -162,7 +162,7 @@ def _tasks(layer: Layer, choice: Choice) -> Array:
 
 def _pixels(layer: Layer, choice: Choice, staged_width: int, pixel_bytes: int) -> Array:
     patch = choice.method.patch
-    row, column = np.ix_(_covering(choice.height, patch), _covering(choice.width, patch))
+    row, column = np.ix_(covering(choice.height, patch), covering(choice.width, patch))
     staged = (row * layer.rows.stride * staged_width + column * layer.columns.stride) * pixel_bytes
     number = row * layer.columns.outputs + column
     return table(PIXEL, {"staged": staged, "result": number * layer.channels, "number": number})

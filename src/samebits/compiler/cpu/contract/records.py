@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from samebits.compiler.cpu.records import STAGE
-from samebits.compiler.ir import Index, Reg
+from samebits.compiler.ir import Function, Index, Reg
 from samebits.formula.types import I64, Array
 
 # Offsets and sizes are in bytes, but those into x and into the result, which are in items.
 LAYER = (
     *STAGE[:4],
     *("tasks", "blocks", "pixels", "pixel_count", "classes"),
-    *("columns", "offsets", "weights", "loose_offsets", "loose_weights"),
+    *("columns", "offsets", "weights", "loose_offsets", "loose_weights", "ahead", "pace"),
     *("stage", "height", "width", "channels", "size", "filler"),
     *("staged_height", "staged_width", "staged_channels"),
     *("transformed", "products", "depth_steps", "result_line", "result_channels"),  # for Winograd
@@ -23,7 +23,19 @@ TASK = ("image", "row", "column", "result", "pixel", "first_block", "end_block")
 # The channels that one tile spans. The last of a group may overlap the one before it.
 BLOCK = ("source", "channel", "count", "column", "first", "end", "first_loose", "end_loose")
 PIXEL = ("staged", "result", "number")  # from the corner of a task's rectangle
+DEPTHWISE = (
+    *STAGE[:4],
+    *("columns", "block_bytes", "blocks", "per_line", "padding", "stride", "above", "left"),
+    *("image", "height", "width", "channels", "result_height", "result_width"),
+    "parts",  # that a tile's blocks are dealt into, as a power of two
+)
 X, RESULT, SCRATCH = range(3)  # a kernel's buffers
+
+
+def kernel_function(name: str) -> Function:
+    # Without this, LLVM may split 512-bit vectors on the processors that prefer 256.
+    wide = '"min-legal-vector-width"="512"'
+    return Function(name, "i64", "ptr", "ptr", "i64", "i64", attributes=wide)
 
 
 class Row:

@@ -24,6 +24,7 @@ class Stager(NamedTuple):
     source: Type
     staged: Type
     lanes: int
+    is_one_vector: bool  # of each pixel is what is staged
 
     def ir(self, name: str, isa: Isa) -> str:
         """`name`(layer record, task, x, the first channel, scratch)."""
@@ -33,10 +34,6 @@ class Stager(NamedTuple):
         width, channels, pitch = layer["staged_width"], layer["staged_channels"], layer["channels"]
         left = (task["column"] * -1).at_least(0).at_most(width)
         right = (layer["width"] - task["column"]).at_least(left).at_most(width)
-        # Whole pixels lie side by side, so they make one run.
-        is_whole = channels.equals(pitch)
-        runs = is_whole.choose(code.literal(1), right - left)
-        run = is_whole.choose((right - left) * channels, channels)
         item, size = llvm_type(self.staged), layer["size"]
         filler = splat(layer["filler"].to("trunc", item), self.lanes)
 
@@ -52,27 +49,34 @@ class Stager(NamedTuple):
             with code.when(is_inside):
                 pixel = source_row * layer["width"] + task["column"] + left
                 start = task["image"] + pixel * pitch + first_channel
-                with code.range(0, runs) as number:
-                    target = row.at((left + number) * channels, item)
-                    self._copy(target, x, start + number * pitch, run, size)
+                source, target = x.at(start, llvm_type(self.source)), row.at(left * channels, item)
+                if self.is_one_vector:
+                    with code.range(0, right - left) as at:
+                        self._move(source, at * pitch, target, at * self.lanes, self.lanes)
+                else:
+                    self._copy(source, target, right - left, channels, pitch, size - start)
                 fill(row, right, width)
         code.finish()
         return str(code)
 
-    def _copy(self, target: Reg, x: Reg, start: Reg, count: Reg, size: Reg) -> None:
-        code = target.code
+    def _copy(
+        self, source: Reg, target: Reg, pixels: Reg, channels: Reg, pitch: Reg, readable: Reg
+    ) -> None:
+        # Whole pixels lie side by side, so they make one run.
+        code, is_whole = source.code, channels.equals(pitch)
+        length = is_whole.choose(pixels * channels, channels)
+        with code.range(0, is_whole.choose(code.literal(1), pixels)) as run:
+            # A vector may read past the run, but not past the end of x.
+            in_vectors = length.at_most(readable - run * pitch & -self.lanes)
+            for start, stop, lanes in ((0, in_vectors, self.lanes), (in_vectors, length, 1)):
+                with code.range(start, stop, lanes) as at:
+                    self._move(source, run * pitch + at, target, run * channels + at, lanes)
 
-        def move(at: Reg, lanes: int) -> None:
-            codes = x.at(start + at, llvm_type(self.source)).load(llvm_type(self.source, lanes))
-            if flips(self.source, self.staged):
-                codes = codes.apply("xor", splat(code.literal(-128, "i8"), lanes))
-            widening = "sext" if self.source.kind == "i" else "zext"
-            staged = codes.to(widening, llvm_type(self.staged, lanes))
-            target.at(at, llvm_type(self.staged)).store(staged)
-
-        # A vector may read past the run, but not past the end of x.
-        in_vectors = count.at_most(size - start & -self.lanes)
-        with code.range(0, in_vectors, self.lanes) as at:
-            move(at, self.lanes)
-        with code.range(in_vectors, count) as at:
-            move(at, 1)
+    def _move(self, source: Reg, index: Reg, target: Reg, place: Reg, lanes: int) -> None:
+        codes = source.at(index, llvm_type(self.source)).load(llvm_type(self.source, lanes))
+        if flips(self.source, self.staged):
+            codes = codes.apply("xor", splat(source.code.literal(-128, "i8"), lanes))
+        staged = codes.to(
+            "sext" if self.source.kind == "i" else "zext", llvm_type(self.staged, lanes)
+        )
+        target.at(place, llvm_type(self.staged)).store(staged)

@@ -115,7 +115,7 @@ def _multiply(writer: Writer) -> None:
         tile = [[Variable(zero) for _ in range(shape.vectors)] for _ in range(shape.pixels)]
         corner = inputs.at(point * point_bytes + first * pixel)
         sources = [corner.at(pixel * index) for index in range(shape.pixels)]
-        with code.range(0, steps) as step:
+        with writer.steps(code.literal(0), steps) as step:
             writer.multiply(
                 tile, [source.at(step, "i32") for source in sources], weights, own + step
             )
@@ -146,7 +146,7 @@ def _transform_products(writer: Writer) -> None:
 
         _down_columns(read, _of_products, half_done, vector, count)
         with code.range(0, OUTPUTS) as row:
-            tile = [writer.starts(corner, I32) for _ in range(OUTPUTS)]
+            tile = [writer.starts(corner) for _ in range(OUTPUTS)]
             for index in range(shape.vectors):
                 places = (row * count + at for at in range(index, count, shape.vectors))
                 sums = _of_products([half_done.at(at, vector).load(vector) for at in places])
