@@ -68,5 +68,7 @@ def test_the_drop_in_takes_what_the_package_takes():
     assert_same_bits(lazy.to_eager(lazy), ours.dequantize(ours.quantize(x, "Q6_K"), "Q6_K"))
     with pytest.raises(gguf.QuantError, match="multiple of 256"):
         ours.quantize(x[:, :32], "Q4_K")
+    with pytest.raises(NotImplementedError, match="qtype is IQ4_XS"):
+        ours.quantize(x, "IQ4_XS")
     with pytest.raises(ValueError, match="qtype must be"):
         ours.quantize(x, "Q4_K_M")

@@ -34,7 +34,7 @@ def quantize(data: Any, qtype: GGMLQuantizationType | str, importance: Any = Non
     """
     type, shape = _type("quantize", qtype), np.shape(data)
     if (grid := _GRIDS.get(type)) is None:
-        return gguf.quantize(data, type)
+        return _by_the_package(gguf.quantize, data, type)
     if shape and shape[-1] and shape[-1] % grid.block_size:
         raise QuantError(
             f"quantize: data has shape {tuple(shape)}, but {type.name} needs rows of a multiple "
@@ -54,7 +54,7 @@ def dequantize(data: Any, qtype: GGMLQuantizationType | str) -> Any:
     """The float32 weights that rows of blocks stand for."""
     type = _type("dequantize", qtype)
     if (grid := _GRIDS.get(type)) is None:
-        return gguf.dequantize(data, type)
+        return _by_the_package(gguf.dequantize, data, type)
     if data.__class__ is LazyNumpyTensor:
         shape = gguf.quant_shape_from_byte_shape(data.shape, type)
         return _lazily(partial(dequantize, qtype=type), data, np.float32, shape)
@@ -71,6 +71,16 @@ def _type(call: str, qtype: GGMLQuantizationType | str) -> GGMLQuantizationType:
             f"{', '.join(type.name for type in _GRIDS)}, not {qtype!r}."
         )
     return _TYPES[key]
+
+
+def _by_the_package(function: Callable[..., Any], data: Any, type: GGMLQuantizationType) -> Any:
+    try:
+        return function(data, type)
+    except NotImplementedError:
+        raise NotImplementedError(
+            f"{function.__name__}: qtype is {type.name}, for which neither samebits nor the gguf "
+            "package has this function."
+        ) from None
 
 
 def _lazily(
