@@ -6,7 +6,7 @@ import torch
 
 import samebits as sb
 from tests.runtimes.pytorch import to_numpy
-from tests.support import calls, inputs
+from tests.support import blocks, calls, inputs
 from tests.support.bits import arrays_in
 from tests.support.frameworks import assert_same_as_numpy
 from tests.support.gpu import CHUNK, DEVICE, assert_same_tensors, every_float32, on_gpu
@@ -42,6 +42,12 @@ def test_every_tail():
     for length in range(70):
         for call in calls.every_operator("pytorch", (3, length), axis=0):
             check(*call)
+
+
+@pytest.mark.parametrize("name", blocks.TYPES)
+def test_block_formats(name):
+    for call in blocks.some_calls([name]):
+        check(*call)
 
 
 def test_packing_and_fixed_point():
