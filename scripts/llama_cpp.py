@@ -3,7 +3,7 @@
 micromamba create -y -p build/llama -c conda-forge llama.cpp=9222
 python -m scripts.llama_cpp record build/llama
 python -m scripts.llama_cpp compare build/llama
-    python -m scripts.llama_cpp compare build/llama --model FILE.gguf [--imatrix FILE]
+python -m scripts.llama_cpp compare build/llama --model FILE.gguf [--imatrix FILE]
 """
 
 import argparse
