@@ -191,6 +191,7 @@ def test_a_strided_slice(key, rows, masks, check):
     ("kind", "others", "shape", "settings"),
     [
         ("SLICE", [constant([0, 1, 2]), constant([-1, 2, 3])], (2, 2, 3), None),
+        ("REDUCE_MAX", [constant([-2, 0])], (6,), options("Reducer")),
         ("RESHAPE", [], (8, 6), options("Reshape", newShape=[-1, 6])),
         ("GATHER", [constant([[3, 0]])], (2, 1, 2, 6), options("Gather", axis=1)),
         ("PACK", [X], (2, 4, 2, 6), options("Pack", valuesCount=2, axis=-2)),
@@ -206,6 +207,13 @@ def test_a_strided_slice(key, rows, masks, check):
 )
 def test_moves(kind, others, shape, settings, check):
     check(kind, X, *others, X._replace(like=np.zeros(shape, np.int8)), settings=settings)
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_a_resize_by_whole_factors(centred, check):
+    x, y = (X._replace(like=codes("int8", 2, *sides, 3)) for sides in [(5, 7), (15, 14)])
+    settings = options("ResizeNearestNeighbor", halfPixelCenters=centred)
+    check("RESIZE_NEAREST_NEIGHBOR", x, constant([15, 14]), y, settings=settings)
 
 
 @pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL", "DIV"])

@@ -1,11 +1,17 @@
 """Every tensor of whole networks equals the real runtime's."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 import samebits as sb
+from samebits.dialects.registry import REGISTRY
 from samebits.models import feeds
+from samebits.models.plan import Planner
+from tests.conformance.test_recordings import recorded
 from tests.models import networks, real
+from tests.support.bits import assert_same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -44,3 +50,63 @@ def test_from_onnx_runtimes_quantizer(recipe):
     assert not model.notes
     for dialect in {"onnxruntime", real.onnxruntime_here()}:
         real.check(model, feed_for(model, 5), dialect)
+
+
+def test_saturating_pairs_from_a_recording(tmp_path):
+    """On a processor with VNNI, the live runtime sums exactly."""
+    (case,) = recorded("network-avx2")
+    (path := tmp_path / "m.onnx").write_bytes(case.model.tobytes())
+    model = sb.load_model(path)
+    tensors = model.run(case.x, "onnxruntime-avx2", all_tensors=True)
+    assert b"".join(own.tobytes() for own in tensors.values()) == case.tensors.tobytes()
+    assert (model.run(case.x, "onnxruntime")["y"] != tensors["y"]).any()
+
+
+@pytest.mark.parametrize(
+    ("build", "own", "others"),
+    [
+        (lambda: networks.tflite("classifier"), "litert", ["onnxruntime"]),
+        (lambda: networks.tflite("sequence"), "litert", ["pytorch", "pytorch-qnnpack"]),
+        (lambda: networks.onnx("residual", "QDQ"), "onnxruntime", ["litert", "tflite-micro"]),
+    ],
+)
+def test_a_model_runs_in_another_runtimes_dialect(build, own, others):
+    """No runtime can be asked, so each node must be within a rounding of the model's own."""
+    model = sb.load_model(build())
+    feed = feed_for(model, 2)
+    tensors = model.run(feed, own, all_tensors=True)
+    for dialect, node in product(others, model.graph.nodes):
+        if node.outputs[0].coding:
+            (y,) = Planner(model.graph, dialect, feed | tensors).redo(node)
+            assert abs(y.astype(int) - tensors[node.writes[0]]).max() <= 2, (dialect, node)
+
+
+def test_a_users_dialect_is_a_golden_model():
+    own = REGISTRY["litert"].formulas
+    sb.register_dialect("npu", own["quantize"], add=own["add"], accumulator=own["accumulator"])
+    try:
+        model = sb.load_model(networks.tflite("sequence"))
+        feed = feed_for(model, 3)
+        assert_same_bits(*(model.run(feed, name)["Identity"] for name in ("npu", "litert")))
+    finally:
+        del REGISTRY["npu"]
+
+
+def test_inputs_are_checked_and_results_are_the_callers_own():
+    model = sb.load_model(networks.tflite("gated"))
+    feed = feed_for(model, 1)
+    first = model.run(feed, "litert")
+    kept = {name: own.copy() for name, own in first.items()}
+    model.run({name: ~own for name, own in feed.items()}, "litert")
+    np.testing.assert_equal(first, kept)
+    np.testing.assert_equal(model.run({n: own.tolist() for n, own in feed.items()}, "litert"), kept)
+    assert list(first) == list(model.outputs)
+    for inputs, cause in [
+        (feed["x0"], "pass a mapping"),
+        ({"x0": feed["x0"]}, "those given are"),
+        (feed | {"x0": feed["x0"] / 3}, r"not int8. Its codes are on Affine\("),
+        (feed | {"x0": feed["x0"][:, 1:]}, r"takes \(None, 7, 6, 3\)"),
+        (feed | {"x1": "text"}, "must hold numbers"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=cause):
+            model.run(inputs, "litert")

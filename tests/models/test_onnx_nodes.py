@@ -9,7 +9,7 @@ import pytest
 import samebits as sb
 from samebits.models.model import RuntimeDiffersWarning
 from tests.models import networks, real
-from tests.models.by_hand import dq, grids, node, q, save_onnx
+from tests.models.by_hand import dq, grids, node, onnx_model, q, save_onnx
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((2, 3, 6, 5), np.float32)
@@ -36,6 +36,7 @@ def constants(dtype):
         "fw": RNG.standard_normal((5, 3, 3, 3), np.float32) / 3,
         "fb": BIAS,
         "ib": np.int32(BIAS * 1000),
+        "factors": np.float32([1, 1, 3, 2]),
         "low": np.float32(0),
         "high": np.float32(6),
     }
@@ -120,6 +121,21 @@ GROUPS = {
     "hard swish": ([node("HardSwish", "x1", "t"), *END], ""),
     "subtract": ([*pair("x", "y", "x2"), node("Sub", "x1 x2", "t"), *END_AT_ZERO], ""),
     "slice": ([node("Slice", "x1 last far first last", "t"), *END], ""),
+    "resize": ([node("Resize", "x1 _ factors", "t"), *END], ""),
+    "resize as exported": (
+        [
+            node(
+                "Resize",
+                "x1 _ factors",
+                "t",
+                coordinate_transformation_mode="asymmetric",
+                nearest_mode="floor",
+            ),
+            *END,
+        ],
+        "",
+    ),
+    "measured": ([node("DynamicQuantizeMatMul", "x1 m sc zc fb", "y")], ""),
     "max pool": ([node("GlobalMaxPool", "x1", "t"), *END], ""),
     "two pairs": (pair("x1", "y", "y"), "merges"),
 }
@@ -260,3 +276,21 @@ def test_softmax_before_opset_13_takes_whole_rows(tmp_path):
     nodes = [*pair("x", "x", "x1"), node("Softmax", "x1", "t"), *pair("t", "u", "y")]
     path = save_onnx(tmp_path / "m.onnx", nodes, {"x": X}, constants("uint8"), opset=12)
     real.check(path, {"x": X}, "onnxruntime")
+
+
+def test_a_local_functions_attributes_and_their_defaults(tmp_path):
+    body = [node("Transpose", "a", "b")]
+    body[0].attribute.add(name="perm", ref_attr_name="order", type=onnx.AttributeProto.INTS)
+    calls = [
+        node("Turn", "c", "d", domain="local"),
+        node("Turn", "d", "y", domain="local", order=[0, 2, 1, 3]),
+    ]
+    model = onnx_model([q("x", "x", "c"), *calls], {"x": X}, constants("uint8"))
+    usual = [onnx.helper.make_attribute("order", [1, 0, 2, 3])]
+    model.functions.append(
+        onnx.helper.make_function(
+            "local", "Turn", "a", "b", body, model.opset_import[:1], attribute_protos=usual
+        )
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    assert real.check(tmp_path / "m.onnx", {"x": X}, "onnxruntime")["y"].shape == (3, 6, 2, 5)

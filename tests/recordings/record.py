@@ -7,6 +7,7 @@ From the repository's root, with the Python of an environment that has the runti
     python -m tests.recordings.record tensorflow    # tensorflow-cpu==2.8.4, protobuf<3.20
     python -m tests.recordings.record mxnet         # mxnet==1.9.1, numpy<1.24
     python -m tests.recordings.record saturating    # this environment, on x86 without VNNI
+    python -m tests.recordings.record network       # the same
 
 Those for tensorflow and mxnet need Python 3.8. Each case is stored as the arrays `NUMBER.FIELD`.
 """
@@ -63,6 +64,23 @@ def record_saturating():
         assert saturates(dialect)
         cases.append({**case.arrays(), "y": in_runtime(case, dialect)})
     return "avx2", cases
+
+
+def record_network():
+    """The model is kept too, as its calibration depends on the processor."""
+    import samebits as sb
+    from tests.models import networks, real
+
+    assert real.onnxruntime_here() == "onnxruntime-avx2"
+    model, x = sb.load_model(networks.onnx("residual", "QDQ")), networks.samples(1, 3, 11, 13)
+    tensors = real.tensors(model, {"x": x}, "onnxruntime-avx2", model.graph.computed)
+    contents = {
+        "model": model.path.read_bytes(),
+        "tensors": b"".join(own.tobytes() for own in tensors.values()),
+    }
+    return "avx2", [
+        {"x": x, **{key: np.frombuffer(own, np.uint8) for key, own in contents.items()}}
+    ]
 
 
 def record_torch_cuda():
@@ -135,6 +153,7 @@ if __name__ == "__main__":
         "tensorflow": record_tensorflow,
         "mxnet": record_mxnet,
         "saturating": record_saturating,
+        "network": record_network,
     }[runtime]()
     arrays = {
         f"{n}.{field}": np.asarray(value.cpu() if hasattr(value, "cpu") else value)

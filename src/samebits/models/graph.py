@@ -73,8 +73,13 @@ class Node:
     def writes(self) -> list[str]:
         return [port.name for port in self.outputs if port.name]
 
+    @property
+    def short_kind(self) -> str:
+        """Without the integer operator that a group runs as."""
+        return ascii(self.kind.partition(",")[0][:100])[1:-1]
+
     def __repr__(self) -> str:
-        return f"{ascii(self.kind[:100])[1:-1]} {self.name[:1000]!r}"
+        return f"{self.short_kind} {self.name[:1000]!r}"
 
 
 class Tensor(NamedTuple):
@@ -164,7 +169,7 @@ def by_reason(reasons: Mapping[Node, str]) -> str:
         groups.setdefault(reason.rstrip("."), []).append(node)
     sentences = []
     for reason, nodes in list(groups.items())[:_NAMED]:
-        rest = Counter(node.kind for node in nodes[_NAMED:])
+        rest = Counter(node.short_kind for node in nodes[_NAMED:])
         names = [*map(str, nodes[:_NAMED]), *(f"{n} more {kind}" for kind, n in rest.items())]
         sentences.append(f"{', '.join(names)}: {reason}.")
     others = sum(map(len, list(groups.values())[_NAMED:]))

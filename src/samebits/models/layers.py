@@ -1,19 +1,25 @@
 """Lowerings of layers. Images are channels last here, and the readers see to that."""
 
+from math import prod
 from typing import Any, cast
+
+import numpy as np
 
 from samebits.compiler.window import Padding
 from samebits.dialects.registry import find
+from samebits.formats import Int
 from samebits.formula import F32
 from samebits.models import moves, plain
-from samebits.models.arithmetic import NO_LIMITS, Limits, clamp, convert
+from samebits.models.arithmetic import NO_LIMITS, Limits, clamp, convert, elementwise
+from samebits.models.grids import Bound
 from samebits.models.plan import Planner
-from samebits.models.views import Operand, integers
+from samebits.models.views import Operand, axis_of, integers
 from samebits.operators.arithmetic import REQUANTIZE
 from samebits.operators.contraction import CONV2D, LINEAR, NO_BIAS, Convolution
 from samebits.operators.moving import MOST_JOINED, Joining, concatenation
 from samebits.operators.operator import Operator
 from samebits.operators.pooling import AVERAGE_POOL2D, MAX_POOL2D, MEAN, Mean, Pooling
+from samebits.params import Affine
 
 
 def _contract(
@@ -77,6 +83,17 @@ def max_pool(at: Planner, x: Operand, *, window: Pooling, limits: Limits = NO_LI
     return _pool(at, MAX_POOL2D, x, window, limits, "litert")
 
 
+def maximum(at: Planner, x: Operand, axes: moves.Integers, *, keepdims: int) -> Operand:
+    """Over axes that are next to each other."""
+    first, *_ = along = sorted({axis_of(axis, x.ndim) for axis in integers(axes)})
+    before, after = x.shape[:first], x.shape[first + len(along) :]
+    if along[-1] != first + len(along) - 1 or not at.grids[0].is_same(at.grids[-1]):
+        raise ValueError("its axes are apart, or its two grids differ.")
+    rows = at.reshape(x, (prod(before), 1, -1, prod(after)))
+    y = max_pool(at, rows, window=Pooling((1, rows.shape[2]), (1, 1)))
+    return at.reshape(y, (*before, *[1] * (len(along) if keepdims else 0), *after))
+
+
 def average_pool(
     at: Planner, x: Operand, *, window: Pooling, limits: Limits = NO_LIMITS
 ) -> Operand:
@@ -89,8 +106,22 @@ def average_pool(
 
 
 def _requantizes_apart(at: Planner) -> bool:
-    """LiteRT pools and joins on one grid. Its converter would add a node to change the grid."""
+    """LiteRT has some layers on one grid only. Its converter would add a node to change that."""
     return not at.is_own and find(at.dialect).has("requantize")
+
+
+def squash(
+    at: Planner, x: Operand, *, attributes: tuple[object, ...] = (), low: int = 0
+) -> Operand:
+    """A function into the range from `low` to 1, for which LiteRT has one grid."""
+    source, grid = at.grids
+    codes = Int.of(grid.form.dtype)
+    count = codes.steps + 1
+    fixed = Bound.of(Affine(np.float32((1 - low) / count), codes.min - low * count // 2, codes))
+    if fixed.is_same(grid) or codes.bits != 8 or not _requantizes_apart(at):
+        return elementwise(at, x, attributes=attributes)
+    at.grids = [source, fixed]
+    return at.apply(REQUANTIZE, elementwise(at, x, attributes=attributes), grids=[fixed, grid])
 
 
 def mean(at: Planner, x: Operand, axes: moves.Integers, *, keepdims: int) -> Operand:

@@ -15,6 +15,7 @@ from samebits.models.plan import Planner
 from samebits.models.views import Operand, View, axis_of, broadcast, cut, integers, number
 
 Integers: TypeAlias = Operand | list[int] | int
+_MOST_REPEATS = 1024
 
 
 def identity(at: Planner, x: Operand) -> Operand:
@@ -108,6 +109,20 @@ def gather(at: Planner, x: Operand, indices: Operand, *, axis: int = 0) -> Opera
 
 def expand(at: Planner, x: Operand, shape: Integers) -> Operand:
     return at.copy(x, at.empty(np.broadcast_shapes(x.shape, tuple(integers(shape))), x))
+
+
+def repeat(at: Planner, x: Operand, shape: Sequence[int]) -> Operand:
+    """Resizes to the nearest neighbour, by whole factors, on which all rules for that agree."""
+    if not all(0 < own <= new and not new % own for own, new in zip(x.shape, shape, strict=True)):
+        raise ValueError(f"it resizes {x.shape} to {tuple(shape)}, not by whole factors.")
+    factors = [new // own for own, new in zip(x.shape, shape, strict=True)]
+    if prod(factors) > _MOST_REPEATS:
+        raise ValueError(f"it repeats each element more than {_MOST_REPEATS} times.")
+    out = at.empty(tuple(shape), x)
+    for starts in np.ndindex(*factors):
+        keys = {axis: slice(start, None, factors[axis]) for axis, start in enumerate(starts)}
+        at.copy(x, cut(out, keys))
+    return out
 
 
 def fill(at: Planner, shape: Operand, value: Operand | None = None) -> Operand:

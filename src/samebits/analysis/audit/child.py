@@ -1,6 +1,6 @@
 """Runs a model in its real runtime. It is a process of its own, as a runtime may crash.
 
-It imports nothing of samebits. It reads a job and then feeds from its parent, and answers each.
+It imports little, to start quickly. Its parent sends a job and then feeds, and it answers each.
 """
 
 import os
@@ -76,15 +76,16 @@ def onnxruntime(
 ) -> Run:
     """`narrow` tensors have under 8 bits. `unsigned` ones are int8 that the runtime makes uint8."""
     import onnx
-    import onnx.inliner
     import onnxruntime
 
     model = onnx.load(path, format="protobuf", load_external_data=False)
     outputs = {own.name for own in model.graph.output}
-    if exposed := [name for name in wanted if name not in outputs]:
-        model = onnx.inliner.inline_local_functions(model) if model.functions else model
-    else:
+    if not (exposed := [name for name in wanted if name not in outputs]):
         unsigned = ()
+    elif model.functions:
+        from samebits.models.onnx.file import inlined
+
+        model = inlined(model)
     graph, aliases = model.graph, {name: f"{name} widened" for name in narrow}
     for name, alias in aliases.items():
         graph.node.append(onnx.helper.make_node("Cast", [name], [alias], to=onnx.TensorProto.INT8))

@@ -42,13 +42,15 @@ def text(name: str | bytes) -> str:
     return name if isinstance(name, str) else name.decode(errors="replace")
 
 
-def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     """Functions that call each other can multiply without end, so they are measured first."""
     functions = {(own.domain, own.name, own.overload): own for own in model.functions}
+    bodies = (model.graph, *model.functions)
 
     @cache
     def size_of(function: tuple[str, str, str]) -> int:
-        return size(functions[function].node) if function in functions else 0
+        own = functions.get(function)
+        return size(own.node) + sum(a.ByteSize() for a in own.attribute_proto) if own else 0
 
     def size(nodes: Iterable[onnx.NodeProto]) -> int:
         return sum(
@@ -59,9 +61,20 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
             for node in nodes
         )
 
+    def give_defaults(nodes: Iterable[onnx.NodeProto]) -> None:
+        """The inliner would take each operator's default in place of the function's."""
+        for node in nodes:
+            for own in node.attribute:
+                give_defaults(own.g.node)
+            if function := functions.get((node.domain, node.op_type, node.overload)):
+                given = {own.name for own in node.attribute}
+                node.attribute.extend(a for a in function.attribute_proto if a.name not in given)
+
     try:
-        if size(model.graph.node) > _MOST_INLINED:
+        if sum(size(body.node) for body in bodies) > _MOST_INLINED:
             raise ValueError("its functions are too large when they are written out.")
+        for body in bodies:
+            give_defaults(body.node)
         return inliner.inline_local_functions(model)
     except (RuntimeError, onnx.checker.ValidationError) as error:
         raise ValueError(f"its functions cannot be written out: {error}") from None
@@ -74,7 +87,7 @@ class File:
             self.model.ParseFromString(path.read_bytes())
         except DecodeError:
             raise ValueError("it is damaged, truncated or not an ONNX model.") from None
-        self.model = _inlined(self.model) if self.model.functions else self.model
+        self.model = inlined(self.model) if self.model.functions else self.model
         graph = self.model.graph
         if not graph.node:
             raise ValueError("it is not an ONNX model with any nodes.")

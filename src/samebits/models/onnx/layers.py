@@ -10,6 +10,7 @@ from samebits.compiler.window import Padding, slide
 from samebits.formula import F16, F32
 from samebits.models import arithmetic, layers, moves, plain
 from samebits.models.arithmetic import NO_LIMITS, Limits
+from samebits.models.grids import bound
 from samebits.models.plan import Planner
 from samebits.models.views import Operand, axis_of, broadcast, cut, integers, number
 from samebits.operators.contraction import Convolution
@@ -171,11 +172,17 @@ def matmul_to_reals(at: Planner, a: Operand, b: Operand, bias: Operand | None = 
     return y if bias is None else at.apply(plain.SUM, y, bias, grids=())
 
 
+def measure_and_matmul(at: Planner, a: Operand, b: Operand, bias: Operand | None = None) -> Operand:
+    codes, scale, zero_point = arithmetic.measure_and_quantize(at, a)
+    at.grids.insert(0, bound(scale, zero_point, "uint8", None, None))
+    return matmul_to_reals(at, codes, b, bias)
+
+
 def softmax(at: Planner, x: Operand, *, opset: int, axis: int | None = None) -> Operand:
     if opset >= 13:
-        return arithmetic.elementwise(at, x, attributes=Softmax(-1 if axis is None else axis))
+        return layers.squash(at, x, attributes=Softmax(-1 if axis is None else axis))
     rows = moves.flatten(at, x, axis=axis_of(1 if axis is None else axis, x.ndim))
-    return at.reshape(arithmetic.elementwise(at, rows, attributes=Softmax()), x.shape)
+    return at.reshape(layers.squash(at, rows, attributes=Softmax()), x.shape)
 
 
 def pad(
@@ -200,6 +207,31 @@ def pad(
         at.grids[0].constants[1] if on_codes else np.array(0 if value is None else number(value))
     )
     return moves.pad(at, x, [pairs.get(axis, (0, 0)) for axis in range(x.ndim)], filler)
+
+
+def resize(
+    at: Planner,
+    x: Operand,
+    roi: Operand | None = None,
+    scales: Operand | None = None,
+    sizes: Operand | None = None,
+    *,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+    cubic_coeff_a: float = 0,
+) -> Operand:
+    rule = (mode, coordinate_transformation_mode, nearest_mode)
+    if rule not in (
+        ("nearest", "asymmetric", "floor"),
+        ("nearest", "half_pixel", "round_prefer_floor"),
+    ):
+        raise ValueError(f"it resizes by the rule {rule}.")
+    if sizes is not None and sizes.size:
+        return moves.repeat(at, x, integers(sizes))
+    if not isinstance(scales, np.ndarray) or (scales % 1).any():
+        raise ValueError("its factors are not whole constants.")
+    return moves.repeat(at, x, [n * int(by) for n, by in zip(x.shape, scales, strict=True)])
 
 
 def combine(at: Planner, a: Operand, b: Operand, *, is_alone: bool) -> Operand:

@@ -41,8 +41,8 @@ ON_CODES = {
     "ReduceMean": Rule(layers.reduce_mean, MEAN),
     "Concat": Rule(shared.concatenate),
     "Softmax": Rule(layers.softmax, SOFTMAX),
-    "Sigmoid": Rule(arithmetic.elementwise, activations.LOGISTIC),
-    "Tanh": Rule(arithmetic.elementwise, activations.TANH),
+    "Sigmoid": Rule(shared.squash, activations.LOGISTIC),
+    "Tanh": Rule(partial(shared.squash, low=-1), activations.TANH),
     "HardSwish": Rule(arithmetic.elementwise, activations.HARD_SWISH),
 }
 DEQUANTIZING = Rule(arithmetic.dequantize, DEQUANTIZE)
@@ -58,6 +58,7 @@ MOVES = {
     "Split": Rule(moves.split),
     "Gather": Rule(moves.gather),
     "Expand": Rule(moves.expand),
+    "Resize": Rule(layers.resize),
     "Pad": Rule(layers.pad),
     "MaxPool": Rule(partial(layers.pool, shared.max_pool)),
     "GlobalMaxPool": Rule(layers.global_max_pool),
@@ -98,6 +99,7 @@ INTEGER_OPERATORS = {
     "MatMulIntegerToFloat": Places(
         Rule(layers.matmul_to_reals, LINEAR), [(0, 2, 4), (1, 3, 5)], bias=6
     ),
+    "DynamicQuantizeMatMul": Places(Rule(layers.measure_and_matmul, LINEAR), [(1, 2, 3)], bias=4),
     "QLinearConcat": Places(ON_CODES["Concat"], (), (0, 1)),
 }
 INTEGER_OPERATORS |= {
@@ -217,6 +219,8 @@ class Translator:
             coding = self.coding(name(places.result[0]), name(places.result[1]), own)
             self.types |= dict.fromkeys(raw.outputs, coding.dtype)
             outputs = [port._replace(coding=coding) for port in outputs]
+        if places.coded:  # What comes before the first codes is floats.
+            inputs[:0] = map(Port, raw.inputs[: places.coded[0][0]])
         inputs += [Port(name(places.bias))] * bool(name(places.bias))
         more = {"axis": raw.attributes.get("axis", -1)} if places.rule.operator is SOFTMAX else {}
         return node_of(raw, places.rule, inputs, outputs, **more)

@@ -87,12 +87,14 @@ class _File:
             for own in self.items(main, "Operators")
         ]
         inputs, outputs = ([*filter(None, listed(main, end))] for end in ("Inputs", "Outputs"))
+        given = {name for node in nodes for name in node.writes} | {own.port.name for own in inputs}
         stored = {own.port.name: own.value for own in tensors if own.value is not None}
         return Graph(
             inputs={own.port.name: _described(own) for own in inputs},
             outputs={own.port.name: _described(own) for own in outputs},
             nodes=tuple(nodes),
-            constants=stored | _states(tensors),
+            constants=stored
+            | {name: own for name, own in _states(tensors).items() if name not in given},
             runtime=("litert", "tflite-micro"),
             shapes={own.port.name: own.signature for own in tensors if own.shape}
             | {own.port.name: own.shape for own in inputs},
@@ -160,7 +162,7 @@ def _options(operator: Any) -> Any:
 
 
 def _states(tensors: list[Stored]) -> dict[str, Array]:
-    """Stand-ins for what no node gives: empty constants, and tensors whose nodes are refused."""
+    """Stand-ins for constants that are empty, and for tensors that only refused nodes read."""
     return {
         own.port.name: np.empty(0 if own.dtype is None else own.shape, own.dtype)
         for own in tensors

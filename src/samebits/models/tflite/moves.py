@@ -63,6 +63,12 @@ def _pad(at: Planner, x: Operand, paddings: Operand, value: Operand | None = Non
     return moves.pad(at, x, pairs, zero if value is None else value)
 
 
+def _resize(at: Planner, x: Operand, size: Operand, *, options: Any) -> Operand:
+    if options and options.alignCorners:
+        raise ValueError("it aligns the corners.")
+    return moves.repeat(at, x, (x.shape[0], *integers(size), *x.shape[3:]))
+
+
 def _split(at: Planner, axis: Operand, x: Operand) -> list[Operand]:
     return moves.split(at, x, axis=integers(at.reshape(axis, ()))[0])
 
@@ -86,6 +92,7 @@ MOVES: dict[str, Callable[[Any], Lower]] = {
     "UNPACK": lambda o: partial(moves.unstack, axis=o.axis),
     "GATHER": lambda o: partial(moves.gather, axis=o.axis),
     "BROADCAST_TO": lambda o: moves.expand,
+    "RESIZE_NEAREST_NEIGHBOR": lambda o: partial(_resize, options=o),
     "FILL": lambda o: moves.fill,
     "PAD": lambda o: _pad,
     "PADV2": lambda o: _pad,

@@ -102,6 +102,7 @@ _ON_CODES: dict[str, tuple[Operator | None, Callable[[Any], Lower]]] = {
     "AVERAGE_POOL_2D": (AVERAGE_POOL2D, partial(_pooling, layers.average_pool)),
     "MAX_POOL_2D": (None, partial(_pooling, layers.max_pool)),
     "MEAN": (MEAN, lambda o: partial(layers.mean, keepdims=o and o.keepDims)),
+    "REDUCE_MAX": (None, lambda o: partial(layers.maximum, keepdims=o and o.keepDims)),
     "SOFTMAX": (SOFTMAX, lambda o: _with(Softmax(beta=o.beta))),
     "LOGISTIC": (activations.LOGISTIC, _elementwise),
     "TANH": (activations.TANH, _elementwise),
@@ -128,7 +129,9 @@ def _lowering(
         return activations.RELU, _with(activations.Limits(*_RELUS[kind]))
     if takes and gives and kind in _ON_CODES:
         operator, build = _ON_CODES[kind]
-        coded = inputs[: len(operator.coded)] if operator else inputs
+        coded = (
+            inputs if kind == "CONCATENATION" else inputs[: len(operator.coded) if operator else 1]
+        )
         if not all(own.port.coding for own in coded):
             raise NotImplementedError("only some of its inputs are quantized")
         if _shifts_in_vain(options, [*coded, result]):
