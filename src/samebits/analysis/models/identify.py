@@ -17,6 +17,7 @@ from samebits.analysis.models.running import (
 )
 from samebits.analysis.report import Report, Table, listed, plain
 from samebits.analysis.subject import as_numpy
+from samebits.dialects.registry import find
 from samebits.formula.types import Array
 from samebits.models import feeds
 from samebits.models.graph import Tensor
@@ -44,7 +45,7 @@ class ModelIdentification(Report):
     def parts(self) -> list[str | Table]:
         matches, scope = self.matches, f"all {self.size:,} observed values"
         if len(matches) == 1:
-            lead = f"{matches[0]} gives {scope}, and no other dialect does."
+            lead = f"{matches[0]} gives {scope}, and no other dialect that was tried does."
         elif matches:
             lead = f"{len(matches)} dialects give {scope}: {listed(matches)}. " + (
                 f"A dump of the tensor {self.separating!r} would narrow that down."
@@ -76,17 +77,23 @@ class ModelIdentification(Report):
 def identify_model(
     model: ModelOrPath, inputs: feeds.Inputs, observed: ArrayLike | Mapping[str, ArrayLike]
 ) -> ModelIdentification:
-    """`observed` is the model's output, or any of its tensors by name."""
+    """`observed` is the model's output, or any of its tensors by name.
+
+    The dialects of the model's own runtime, and users', are tried first, and then the others.
+    """
     own, skipped = as_model(model), dict[str, str]()
     runs, seen = feeds.batches(own.graph, inputs), _named(own, observed)
-    names, gaps = able("identify_model", own, None, runs[0], skipped), {}
-    for dialect in names:
+    names, gaps = able("identify_model", own, None, runs[0], skipped), dict[str, Gaps]()
+    likely = [n for n in names if n.startswith(own.graph.runtime) or not find(n).verified]
+    for dialect in [*likely, *(name for name in names if name not in likely)]:
+        if dialect not in likely and not all(gaps[name].differing for name in likely):
+            break  # Another runtime's arithmetic could only match by chance.
         every = (results(own, feed, dialect, all_tensors=True) for feed in runs)
         ours = stacked({name: run[name] for name in run if name in seen} for run in every)
         seen = {name: _like(seen[name], ours[name], name) for name in ours}
         gaps[dialect] = Gaps()
         gaps[dialect].include(ours, seen)
-    names.sort(key=lambda name: gaps[name].differing)
+    names = sorted(gaps, key=lambda name: gaps[name].differing)
     matches = [name for name in names if not gaps[name].differing]
     partings = (
         first_difference(
@@ -104,7 +111,9 @@ def identify_model(
             for name in names[len(matches) :]
         },
         separating=None if index is None else own.graph.nodes[index].writes[0],
-        skipped=skipped,
+        skipped={
+            n: why for n, why in skipped.items() if not matches or n.startswith(own.graph.runtime)
+        },
         caveat="" if matches else own.caveat(names[0]),
     )
 

@@ -39,7 +39,7 @@ def plot_model(comparison: ModelComparison, path: Path, *, overwrite: bool = Fal
         sizes.set_xlabel("tensors, in the model's order")
         if len(names) <= _NAMED:
             places = (graph.makers[name] for name in names)
-            kinds = [f"{graph.nodes[at].kind.partition(',')[0]} {at}" for at in places]
+            kinds = [f"{graph.nodes[at].short_kind} {at}" for at in places]
             sizes.set_xticks(range(len(names)), kinds, rotation=90, fontsize=7)
             sizes.set_xlabel("node")
         figure.legend(loc="outside lower left", frameon=False, fontsize=9)

@@ -14,6 +14,8 @@ from samebits.models.graph import RefusalError
 from samebits.models.model import Model, load_model
 
 ModelOrPath: TypeAlias = Model | str | PathLike[str]
+# A model's own opset decides how it divides, and its grids were measured long ago.
+_NOT_FOR_MODELS = ("onnxruntime-opset23", "onnxruntime-quantizer", "onnxruntime-nbits")
 _LACKS = "it has no "
 
 
@@ -46,6 +48,7 @@ def able(
     """
     names = dialect_names(call, given)
     if given is None:
+        names = [name for name in names if name not in _NOT_FOR_MODELS]
         names.sort(key=lambda name: not name.startswith(model.graph.runtime))
     errors = {}
     for name in names:
