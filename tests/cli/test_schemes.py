@@ -239,12 +239,31 @@ def test_a_folder_that_the_library_wrote_in_several_schemes(llama, cli):
             ("down_proj", preset("NVFP4A16")),
         ]
     )
-    input_scale = {f"{LAYER}.self_attn.q_proj.input_scale": torch.ones(1, dtype=torch.bfloat16)}
-    save_compressed(llama, "theirs", schemes, **input_scale)
+    changes = {
+        f"{LAYER}.self_attn.q_proj.input_scale": torch.ones(1, dtype=torch.bfloat16),
+        f"{LAYER}.mlp.up_proj.weight_shape": torch.tensor([256, 128], dtype=torch.int32),
+    }
+    save_compressed(llama, "theirs", schemes, **changes)
     cli("dequantize", "theirs", "back")
     loaded = load_model("theirs").state_dict()
     assert_same_tensors(tensors_in("back"), {name: loaded[name] for name in tensors_in(llama)})
     load_model("back")
+
+
+@pytest.mark.parametrize("how", ["--scheme W4A16_ASYM", "--scheme NVFP4A16", "--dialect pytorch"])
+def test_compare_takes_the_weights_and_not_their_scales(how, llama, cli):
+    cli("quantize", llama, "out", *how.split())
+    cli("dequantize", "out", "back")
+    options = ("--dialect", "pytorch", "--dialect", "litert", "--json")
+    assert cli("compare", "out", *options) == cli("compare", "back", *options)
+
+
+@pytest.mark.parametrize("siblings", ["query key value", "in_proj_qkv in_proj_z", "wq wk wv"])
+def test_what_vllm_joins_shares_a_scale(siblings, cli):
+    shapes = {f"{LAYER}.{own}.weight": (8**i, 16) for i, own in enumerate(siblings.split())}
+    fake_model(shapes)
+    cli("quantize", "model", "out", "--scheme", "NVFP4A16")
+    assert len({float(tensors_in("out")[f"{name}_global_scale"]) for name in shapes}) == 1
 
 
 def test_columns_that_gptq_grouped_by_their_activations(llama, cli):

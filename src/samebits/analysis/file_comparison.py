@@ -8,7 +8,8 @@ import numpy as np
 from samebits.analysis.compare import Comparison
 from samebits.analysis.subject import MEASURED_BY, Subject, comparable, dialect_names, operator_of
 from samebits.arrays.buffers import release_memory
-from samebits.files.reading import open_all, read_array, split_selector
+from samebits.checkpoint.convert import restored_tensors
+from samebits.files.reading import read_array, split_selector
 from samebits.files.stored import about
 from samebits.operators.operator import REALS
 from samebits.params import Affine, Dynamic
@@ -51,12 +52,7 @@ def compare_file(
         array = read_array(argument)
         readers = [(chosen, array.nbytes, lambda: array)]
     else:
-        floats = [
-            (n, own)
-            for file in open_all(path)
-            for n, own in file.tensors.items()
-            if own.is_float and own.nbytes
-        ]
+        floats = [(n, own) for n, own in restored_tensors(path) if own.is_float and own.nbytes]
         weights = [(name, own) for name, own in floats if own.is_weight]
         readers = [(name, own.nbytes, own.read) for name, own in weights or floats]
     if not readers:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import index
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ def settings_of(folder: Path) -> dict[str, Any] | None:
 def from_compressed_tensors(path: Path) -> Conversion:
     folder, config = open_folder(path), read_config(path)
     plain = {key: value for key, value in config.items() if key not in _KEYS}
-    expander = _Expander(path, layers_of(path, folder.shards))
+    expander = _Expander(path, _layers(path, folder.shards))
     return Conversion(folder, expander, rewritten={path / CONFIG: config_text(plain)})
 
 
@@ -60,7 +61,7 @@ class Layer:
     def rows(self) -> Rows:
         shape, scale = self.parts[self.layout.codes_name].shape, self.parts["weight_scale"]
         if self.layout.format == PACKED:
-            shape = tuple(self.parts["weight_shape"].read().tolist())
+            shape = tuple(map(index, self.parts["weight_shape"].read()))
         elif self.layout.format.endswith(PACKED):
             shape = (*shape[:-1], 2 * shape[-1])
         in_blocks = self.layout.dynamic.dtype.block_size
@@ -72,6 +73,7 @@ class Layer:
             wanted = self.layout.entries(self.rows.shape, self.rows.type)
         except (KeyError, TypeError, ValueError):
             return False
+        wanted.pop("weight_shape", None)  # which is int32 in some folders
         if self.layout.dynamic.axis is None:  # One scale is stored with one axis, or with none.
             wanted = {part: own for part, own in wanted.items() if own.shape != (1,)}
             if self.parts["weight_scale"].nbytes != self.rows.type.itemsize:
@@ -96,9 +98,6 @@ class Layer:
                 Quantized(codes if order is None else codes[:, order], grid), DIALECT, rows.type
             )
             yield y if order is None else y[:, np.argsort(order)]
-
-    def read(self) -> NDArray[Any]:
-        return np.concatenate(list(self.pieces()))
 
     def _parameters(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]:
         dynamic, groups = self.layout.dynamic, self.rows.grouping.shape(self.rows.shape)
@@ -142,7 +141,7 @@ class Layer:
         return padded.reshape(count, -1)[:, :width], unsigned, 1 << bits - 1
 
 
-def layers_of(path: Path, shards: Sequence[TensorFile]) -> dict[str, Layer]:
+def _layers(path: Path, shards: Sequence[TensorFile]) -> dict[str, Layer]:
     """The quantized modules."""
     tensors = {n: own for s in shards if s.path.parent == path for n, own in s.tensors.items()}
     with about(path / CONFIG):
@@ -221,13 +220,3 @@ def _restoring(name: str, layer: Layer) -> Job:
             write(name, entry, piece)
 
     return Job(name, sum(part.nbytes for part in layer.parts.values()), {name: entry}, run)
-
-
-def float_tensors(path: Path) -> dict[str, Stored]:
-    """A folder's quantized weights, each of which is dequantized when it is read."""
-    found = {}
-    for module, layer in layers_of(path, open_folder(path).shards).items():
-        shape, type = layer.rows[:2]
-        entry = entry_for(type, shape)
-        found[f"{module}.weight"] = Stored(entry.type_name, type, shape, entry.nbytes, layer.read)
-    return found

@@ -49,6 +49,7 @@ COMPRESSED_SCHEMES = {
     "MXFP4A16": Scheme(Layout(f"mxfp4-{PACKED}", Dynamic("mxfp4", 1))),
 }
 _WORD = 8  # 4-bit codes to an int32
+_SERVED_SIZES = (128, 64, 32)  # the groups that vLLM has integer kernels for
 
 
 def to_compressed_tensors(order: Order) -> Conversion:
@@ -180,7 +181,7 @@ def _check_widths(layers: Mapping[str, Stored], dynamic: Dynamic) -> None:
     for module, stored in layers.items():
         if (width := stored.shape[1]) % size:
             widths = [own.shape[1] for own in layers.values()]
-            fitting = [n for n in (128, 64, 32, 16, _WORD) if not any(w % n for w in widths)]
+            fitting = [n for n in _SERVED_SIZES if not any(w % n for w in widths)]
             other = f"Use --block-size {fitting[0]}, or copy" if fitting else "Copy"
             raise ValueError(
                 f"{module + '.weight'!r} is {width} wide, which is no multiple of the group of "

@@ -8,15 +8,17 @@ from pathlib import Path
 from samebits.checkpoint.compressed_reader import from_compressed_tensors, settings_of
 from samebits.checkpoint.compressed_writer import COMPRESSED_SCHEMES, to_compressed_tensors
 from samebits.checkpoint.gguf_mix import GGUF_SCHEMES
+from samebits.checkpoint.own_format import VERSION_KEY
 from samebits.checkpoint.own_reader import Dequantizer, own_version
 from samebits.checkpoint.own_writer import Quantizer
-from samebits.checkpoint.plans import Conversion, Order
+from samebits.checkpoint.plans import Conversion, Order, result_of
 from samebits.checkpoint.selection import Selection
 from samebits.checkpoint.summary import Summary
 from samebits.checkpoint.writing import Progress, write_checkpoint
 from samebits.dialects.registry import find
 from samebits.files.folder import Folder, open_folder
-from samebits.files.reading import open_file
+from samebits.files.reading import open_all, open_file
+from samebits.files.stored import Stored
 from samebits.formats import Block
 from samebits.params import Dynamic
 
@@ -130,6 +132,19 @@ def dequantize_checkpoint(
     return write_checkpoint(
         _to_floats(source, target), target, overwrite=overwrite, max_error=None, progress=progress
     )
+
+
+def restored_tensors(path: Path) -> list[tuple[str, Stored]]:
+    """As `dequantize` would write them, if they are quantized. Each is restored when it is read."""
+    shards = open_all(path)
+    stored = [pair for shard in shards for pair in shard.tensors.items()]
+    is_own = all(VERSION_KEY in shard.metadata for shard in shards)
+    has_scales = any(name.endswith(".weight_scale") for name, _ in stored)
+    if not (stored and (is_own or (has_scales and settings_of(path)))):
+        return stored
+    source, writer, *_ = _to_floats(path, Path())
+    plans = writer.plan(source.shards if isinstance(source, Folder) else [source])
+    return [(job.name, result_of(job)) for plan in plans for job in plan.jobs]
 
 
 def _to_floats(source: Path, target: Path) -> Conversion:

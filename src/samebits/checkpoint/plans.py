@@ -7,13 +7,17 @@ before anything is written. Overwriting, folders, progress and the error's limit
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from samebits.checkpoint.selection import Selection
 from samebits.files.folder import Folder
-from samebits.files.safetensors_file import TYPE_NAMES, writing_safetensors
-from samebits.files.stored import PIECE_BYTES, Entry, Stored, TensorFile, Write
+from samebits.files.safetensors_file import TYPE_NAMES, numpy_type, writing_safetensors
+from samebits.files.stored import PIECE_BYTES, Entry, Stored, TensorFile, Write, as_bytes
 
 
 class Loss(NamedTuple):
@@ -71,6 +75,19 @@ class Conversion(NamedTuple):
 
 def entries_of(jobs: Sequence[Job]) -> dict[str, Entry]:
     return {name: entry for job in jobs for name, entry in job.entries.items()}
+
+
+def result_of(job: Job) -> Stored:
+    """The one tensor that it writes. Reading that runs the job."""
+    type_name, shape, nbytes = job.entries[job.name]
+    type = numpy_type(type_name)
+
+    def read() -> NDArray[Any]:
+        data = BytesIO()
+        job.run(lambda name, entry, piece: data.writelines([as_bytes(piece).data]))
+        return np.frombuffer(data.getbuffer(), type).reshape(shape)
+
+    return Stored(type_name, type, shape, nbytes, read)
 
 
 def safetensors_plan(source: TensorFile, jobs: list[Job], metadata: Mapping[str, str]) -> Plan:
