@@ -1,10 +1,11 @@
 """GGUF's formats against ggml, and whole files against `llama-quantize`, on equal threads.
 
 micromamba create -y -p build/llama -c conda-forge llama.cpp=9222
-python -m benchmarks.gguf build/llama [--part blocks|files] [--threads N]
+python -m benchmarks.gguf build/llama [--part blocks|files] [--threads N] [--sizes 1.1B]
 """
 
 import argparse
+import compileall
 import filecmp
 import os
 import statistics
@@ -25,7 +26,7 @@ from tests.runtimes.llama_cpp import LlamaCpp
 from tests.support import gguf_models
 from tests.support.blocks import TYPES
 
-SHAPES = ((16, 1024), (1024, 4096))
+SHAPES = ((16, 1024), (256, 4096))
 # The width, the hidden width, the layers and the tokens.
 MODELS = {
     "84M": (1024, 2816, 6, 16384),
@@ -76,7 +77,7 @@ def blocks(real, threads):
         x, importance = weights(*shape), weights(shape[1]) ** 2
         print(f"\n{shape[0]} x {shape[1]}: nanoseconds a weight, and the gain over ggml\n")
         print("| type | quantize | with importance | dequantize |\n|---|--:|--:|--:|")
-        gains = []
+        gains = {}
         with ThreadPoolExecutor(threads) as pool:
             for name in TYPES:
                 codes = ours.quantize(x, name)
@@ -89,8 +90,11 @@ def blocks(real, threads):
                 print(
                     f"| {name} |", *(f"{ns:.2f}, {gain:.1f}x |" for ns, gain in cells), flush=True
                 )
-                gains += [gain for _, gain in cells[:2] if name.endswith("_K")]
-        print(f"\nThe K-quants' geometric mean: {statistics.geometric_mean(gains):.1f}x.")
+                gains[name] = [gain for _, gain in cells]
+        k_quants = [gain for name in TYPES if name.endswith("_K") for gain in gains[name][:2]]
+        means = map(statistics.geometric_mean, zip(*gains.values(), strict=True))
+        print("| geometric mean |", *(f"{mean:.1f}x |" for mean in means))
+        print(f"\nQuantizing the K-quants, both ways: {statistics.geometric_mean(k_quants):.1f}x.")
 
 
 def write_model(folder, width, hidden, layers, tokens):
@@ -120,6 +124,8 @@ def measure(command, folder, threads):
 
 
 def files(real, threads, sizes, jobs):
+    compileall.compile_dir(Path(sb.__file__).parent, quiet=1)  # as pip does when it installs
+    gains = {job: [] for job in jobs}
     print("\n| weights | scheme | seconds | `llama-quantize` | gain | peak MiB | its peak |")
     print("|--:|---|--:|--:|--:|--:|--:|")
     for size in sizes:
@@ -133,11 +139,14 @@ def files(real, threads, sizes, jobs):
                 command = [real.prefix / "bin/llama-quantize", *options, "in.gguf", "theirs.gguf"]
                 theirs, their_peak = measure([*command, scheme, threads], folder, threads)
                 assert filecmp.cmp(folder / "ours.gguf", folder / "theirs.gguf", shallow=False)
+                gains[job].append(theirs / seconds)
                 print(
-                    f"| {size} | {scheme}{', with importance' * bool(options)} | {seconds:.2f} | "
-                    f"{theirs:.2f} | {theirs / seconds:.1f}x | {peak:.0f} | {their_peak:.0f} |",
+                    f"| {size} | `{job}` | {seconds:.2f} | {theirs:.2f} | "
+                    f"{theirs / seconds:.1f}x | {peak:.0f} | {their_peak:.0f} |",
                     flush=True,
                 )
+    means = (f"{statistics.geometric_mean(own):.1f}x for `{job}`" for job, own in gains.items())
+    print(f"\nGeometric means: {', '.join(means)}.")
 
 
 def main():
@@ -145,7 +154,7 @@ def main():
     parser.add_argument("prefix", help="the folder that has llama.cpp's lib and bin")
     parser.add_argument("--part", choices=["blocks", "files"])
     parser.add_argument("--threads", type=int, default=sb.get_num_threads())
-    parser.add_argument("--sizes", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--sizes", nargs="+", choices=MODELS, default=["84M", "428M"])
     parser.add_argument("--jobs", nargs="+", default=JOBS, help="each a scheme and its options")
     options = parser.parse_args()
     real = LlamaCpp(options.prefix)
