@@ -8,6 +8,7 @@ from samebits.analysis.audit.child import RESOLVERS
 from samebits.analysis.audit.nodes import NodeChecks
 from samebits.analysis.audit.report import Audit, Outcome
 from samebits.analysis.audit.runtimes import OPTIMISED, UNOPTIMISED, Runtime
+from samebits.analysis.models.compare import GENERATED_RUNS
 from samebits.analysis.models.gaps import Gaps, first_difference
 from samebits.analysis.models.running import results, short_reason
 from samebits.dialects.registry import find
@@ -32,7 +33,7 @@ def audit(
     own = model if isinstance(model, Model) else read_model(model)
     settings, checks = _settings(own, runtime), NodeChecks(own.graph)
     with about(f"{own.path} cannot be run"), ExitStack() as stack:
-        runs = feeds.batches(own.graph, inputs)
+        runs = feeds.batches(own.graph, inputs, GENERATED_RUNS)
         runtimes = [
             stack.enter_context(closing(Runtime(own, name, checks.watched(name))))
             for name in settings
@@ -100,6 +101,7 @@ class _Tally:
         """The real runtime's outputs and tensors, and then those of another run."""
         outputs, tensors, other_outputs, other_tensors = results
         outcome.outputs.include(outputs, other_outputs)
+        outcome.tensors.include(tensors, other_tensors)
         index = first_difference(self.graph, tensors, other_tensors)
         if index is not None and index < self.earliest.setdefault(id(outcome), index + 1):
             self.earliest[id(outcome)], outcome.first_node = index, str(self.graph.nodes[index])

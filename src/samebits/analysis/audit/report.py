@@ -31,11 +31,23 @@ class Uncovered(NamedTuple):
 
 @dataclass
 class Outcome:
-    """The outputs of a whole run, beside those of the real runtime."""
+    """The results of a whole run, beside those of the real runtime."""
 
     outputs: Gaps = field(default_factory=Gaps)
-    first_node: str | None = None  # at which they part, among those that were watched
+    tensors: Gaps = field(default_factory=Gaps)  # those that were watched
+    first_node: str | None = None  # at which those part
     why_not: str | None = None  # if there was no such run
+
+    def in_words(self) -> str:
+        """Outputs often agree on made-up inputs only because they are flat, so the rest is told."""
+        text = f"{self.outputs.in_words()}."
+        if self.first_node:
+            text += (
+                f" {'In all' if self.outputs.differing else 'But'} {self.tensors.differing:,} of "
+                f"the {self.tensors.elements:,} elements of the tensors differ. They first part "
+                f"at {self.first_node}."
+            )
+        return text
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,8 +98,7 @@ class Audit(Report):
         return [
             f"{name} did not run the whole model: {own.why_not.rstrip('.')}."
             if own.why_not
-            else f"{name} against {self.real}: {own.outputs.in_words()}."
-            + f" They first part at {own.first_node}." * bool(own.first_node)
+            else f"{name} against {self.real}: {own.in_words()}"
             for name, own in (self.settings | ours).items()
         ]
 

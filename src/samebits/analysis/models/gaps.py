@@ -49,13 +49,17 @@ class Gaps(dict[str, Gap]):
     def differing(self) -> int:
         return sum(gap.differing for gap in self.values())
 
+    @property
+    def elements(self) -> int:
+        return sum(gap.elements for gap in self.values())
+
     def only(self, names: Mapping[str, object]) -> "Gaps":
         return Gaps({name: self[name] for name in names if name in self})
 
     def in_words(self) -> str:
         """Of a model's outputs."""
         if not self.differing:
-            return f"none of the {sum(gap.elements for gap in self.values()):,} outputs differ"
+            return f"none of the {self.elements:,} outputs differ"
         return "; ".join(
             f"in {name!r}, " * (len(self) > 1) + _in_words(gap) for name, gap in self.items()
         )
