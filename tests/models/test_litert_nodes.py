@@ -192,6 +192,7 @@ def test_a_strided_slice(key, rows, masks, check):
     [
         ("SLICE", [constant([0, 1, 2]), constant([-1, 2, 3])], (2, 2, 3), None),
         ("REDUCE_MAX", [constant([-2, 0])], (6,), options("Reducer")),
+        ("TILE", [constant([2, 1, 3])], (4, 4, 18), None),
         ("RESHAPE", [], (8, 6), options("Reshape", newShape=[-1, 6])),
         ("GATHER", [constant([[3, 0]])], (2, 1, 2, 6), options("Gather", axis=1)),
         ("PACK", [X], (2, 4, 2, 6), options("Pack", valuesCount=2, axis=-2)),

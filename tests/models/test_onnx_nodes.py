@@ -1,5 +1,7 @@
 """QDQ groups, what ONNX Runtime makes of them, and the nodes around them."""
 
+import inspect
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -8,6 +10,7 @@ import pytest
 
 import samebits as sb
 from samebits.models.model import RuntimeDiffersWarning
+from samebits.models.onnx import operators
 from tests.models import networks, real
 from tests.models.by_hand import dq, grids, node, onnx_model, q, save_onnx
 
@@ -20,6 +23,7 @@ NUMBERS = {
     "last": [-1],
     "first": [1],
     "far": [-99],
+    "times": [2, 1, 3, 2],
 }
 
 
@@ -119,6 +123,7 @@ GROUPS = {
     "softmax": ([node("Softmax", "x1", "t", axis=1), *pair("t", "u", "y")], ""),
     "tanh": ([node("Tanh", "x1", "t"), *END], ""),
     "hard swish": ([node("HardSwish", "x1", "t"), *END], ""),
+    "hard sigmoid": ([node("HardSigmoid", "x1", "y", alpha=1 / 3)], ""),
     "subtract": ([*pair("x", "y", "x2"), node("Sub", "x1 x2", "t"), *END_AT_ZERO], ""),
     "slice": ([node("Slice", "x1 last far first last", "t"), *END], ""),
     "resize": ([node("Resize", "x1 _ factors", "t"), *END], ""),
@@ -130,11 +135,13 @@ GROUPS = {
                 "t",
                 coordinate_transformation_mode="asymmetric",
                 nearest_mode="floor",
+                exclude_outside=0,
             ),
             *END,
         ],
         "",
     ),
+    "tile": ([node("Tile", "x1 times", "t"), *END], ""),
     "measured": ([node("DynamicQuantizeMatMul", "x1 m sc zc fb", "y")], ""),
     "max pool": ([node("GlobalMaxPool", "x1", "t"), *END], ""),
     "two pairs": (pair("x1", "y", "y"), "merges"),
@@ -270,6 +277,19 @@ def test_matmul_broadcasts(shape, tmp_path):
     }
     nodes = [node("MatMulInteger", "a b zx zy", "y")]
     real.check(save_onnx(tmp_path / "m.onnx", nodes, feed, constants("uint8")), feed, "onnxruntime")
+
+
+def test_every_attribute_is_taken_as_the_runtime_writes_out_the_defaults():
+    rules = operators.ON_CODES | operators.MOVES | operators.ON_NUMBERS
+    for op in rules.keys() - {"Gemm", "Cast"}:  # The reader sees to theirs.
+        attributes = dict.fromkeys(onnx.defs.get_schema(op).attributes)
+        inspect.signature(rules[op].lower).bind_partial(**attributes)
+
+
+def test_an_unknown_attribute_is_refused_with_its_node(tmp_path):
+    nodes = [node("Flatten", "x", "y", name="flat", sideways=1)]
+    with pytest.raises(ValueError, match="Flatten 'flat': its inputs or attributes"):
+        sb.load_model(save_onnx(tmp_path / "m.onnx", nodes, {"x": X}, {}))
 
 
 def test_softmax_before_opset_13_takes_whole_rows(tmp_path):

@@ -111,7 +111,7 @@ def as_reals(at: Planner, codes: Operand, grid: Bound) -> Operand:
     return at.apply(DEQUANTIZE, codes, attributes=Floats(), grids=[grid])
 
 
-def convert(at: Planner, x: Operand, *, to: Type, saturate: int = 1) -> Operand:
+def convert(at: Planner, x: Operand, *, to: Type) -> Operand:
     """Of variables, only where every runtime agrees: to floats, or to integers that hold all."""
     if x.dtype == to:
         return x

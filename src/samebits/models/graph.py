@@ -59,7 +59,7 @@ class Node:
                     for key, name in bound.arguments.items()
                 ):
                     raise TypeError("only an optional input may be left out")
-        except TypeError:
+        except (TypeError, ValueError):  # The latter is for an attribute that it does not take.
             object.__setattr__(self, "lower", None)
             object.__setattr__(self, "refusal", "its inputs or attributes are not the usual ones")
 

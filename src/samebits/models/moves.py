@@ -15,7 +15,6 @@ from samebits.models.plan import Planner
 from samebits.models.views import Operand, View, axis_of, broadcast, cut, integers, number
 
 Integers: TypeAlias = Operand | list[int] | int
-_MOST_REPEATS = 1024
 
 
 def identity(at: Planner, x: Operand) -> Operand:
@@ -112,17 +111,27 @@ def expand(at: Planner, x: Operand, shape: Integers) -> Operand:
 
 
 def repeat(at: Planner, x: Operand, shape: Sequence[int]) -> Operand:
-    """Resizes to the nearest neighbour, by whole factors, on which all rules for that agree."""
+    """Resizes to the nearest neighbour, by whole factors."""
     if not all(0 < own <= new and not new % own for own, new in zip(x.shape, shape, strict=True)):
         raise ValueError(f"it resizes {x.shape} to {tuple(shape)}, not by whole factors.")
-    factors = [new // own for own, new in zip(x.shape, shape, strict=True)]
-    if prod(factors) > _MOST_REPEATS:
-        raise ValueError(f"it repeats each element more than {_MOST_REPEATS} times.")
-    out = at.empty(tuple(shape), x)
-    for starts in np.ndindex(*factors):
-        keys = {axis: slice(start, None, factors[axis]) for axis, start in enumerate(starts)}
-        at.copy(x, cut(out, keys))
-    return out
+    for axis, length in enumerate(shape):
+        x = _lengthened(at, x, axis, length // x.shape[axis], whole=False)
+    return x
+
+
+def tile(at: Planner, x: Operand, repeats: Integers) -> Operand:
+    for axis, times in zip(range(x.ndim), integers(repeats), strict=True):
+        x = _lengthened(at, x, axis, times, whole=True)
+    return x
+
+
+def _lengthened(at: Planner, x: Operand, axis: int, times: int, *, whole: bool) -> Operand:
+    """Repeats the whole of an axis, or each of its elements."""
+    if times == 1:
+        return x
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    pieces = at.reshape(x, (prod(before if whole else (*before, length)), 1, -1))
+    return at.reshape(expand(at, pieces, [times, 1]), (*before, length * times, *after))
 
 
 def fill(at: Planner, shape: Operand, value: Operand | None = None) -> Operand:
@@ -146,8 +155,15 @@ def shape_of(
     return np.array(x.shape[start:end], dtype)
 
 
-def product(at: Planner, x: Operand, axes: Integers | None = None, *, keepdims: int = 1) -> Array:
+def product(
+    at: Planner,
+    x: Operand,
+    axes: Integers | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Array:
     """Of a shape's lengths."""
-    if isinstance(x, View) or x.ndim != 1:
+    if isinstance(x, View) or x.ndim != 1 or noop_with_empty_axes:
         raise TypeError("it is not the product of a shape.")
     return np.array([prod(integers(x))] if keepdims else prod(integers(x)), x.dtype)

@@ -219,8 +219,12 @@ def resize(
     mode: str = "nearest",
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "round_prefer_floor",
-    cubic_coeff_a: float = 0,
+    keep_aspect_ratio_policy: str = "stretch",
+    axes: Numbers = (),
+    **of_other_modes: float,
 ) -> Operand:
+    if axes or keep_aspect_ratio_policy != "stretch":
+        raise ValueError("it names its axes, or keeps the aspect ratio.")
     rule = (mode, coordinate_transformation_mode, nearest_mode)
     if rule not in (
         ("nearest", "asymmetric", "floor"),
@@ -232,6 +236,14 @@ def resize(
     if not isinstance(scales, np.ndarray) or (scales % 1).any():
         raise ValueError("its factors are not whole constants.")
     return moves.repeat(at, x, [n * int(by) for n, by in zip(x.shape, scales, strict=True)])
+
+
+def hard_sigmoid(at: Planner, x: Operand, *, alpha: float = 0.2, beta: float = 0.5) -> Operand:
+    """Of floats. ONNX Runtime's preprocessing writes HardSwish as this and a Mul."""
+    if x.dtype != F32:
+        raise TypeError(f"it works on {x.dtype}.")
+    scaled = at.apply(plain.PRODUCT, x, np.array(alpha, F32), grids=())
+    return arithmetic.clip(at, at.apply(plain.SUM, scaled, np.array(beta, F32), grids=()), 0, 1)
 
 
 def combine(at: Planner, a: Operand, b: Operand, *, is_alone: bool) -> Operand:

@@ -58,6 +58,7 @@ MOVES = {
     "Split": Rule(moves.split),
     "Gather": Rule(moves.gather),
     "Expand": Rule(moves.expand),
+    "Tile": Rule(moves.tile),
     "Resize": Rule(layers.resize),
     "Pad": Rule(layers.pad),
     "MaxPool": Rule(partial(layers.pool, shared.max_pool)),
@@ -72,6 +73,7 @@ ARITHMETIC = {
 ON_NUMBERS = {name: Rule(layers.combine, operator) for name, operator in ARITHMETIC.items()} | {
     "Relu": Rule(partial(arithmetic.clip, min=0)),
     "Clip": Rule(arithmetic.clip),
+    "HardSigmoid": Rule(layers.hard_sigmoid),
     "Cast": Rule(arithmetic.convert),
     "Concat": Rule(moves.concatenate),
     "Shape": Rule(moves.shape_of),
@@ -171,6 +173,8 @@ class Translator:
         if raw.op == "Cast":
             to = type_of(raw.attributes.get("to", 0))
             self.types |= dict.fromkeys(raw.outputs, to.name)
+            if "float8" not in to.name:  # Its other attributes bear only on those types.
+                raw = raw._replace(attributes={})
             return node_of(raw, rule, inputs, outputs, to=to)
         if rule.operator is QUANTIZE:
             self.types |= dict.fromkeys(raw.outputs[::2], "uint8")

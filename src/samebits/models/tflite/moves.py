@@ -66,6 +66,11 @@ def _pad(at: Planner, x: Operand, paddings: Operand, value: Operand | None = Non
 def _resize(at: Planner, x: Operand, size: Operand, *, options: Any) -> Operand:
     if options and options.alignCorners:
         raise ValueError("it aligns the corners.")
+    for own, new in zip(x.shape[1:3], integers(size), strict=True):
+        # Its kernels step through an axis in 16-bit fixed point or in float32.
+        places, step = np.arange(own, dtype=np.float32), np.float32(own / new)
+        if new * new >= own << 16 or (places * (new // own) * step < places).any():
+            raise ValueError(f"the kernels' rounding matters in a resize from {own} to {new}.")
     return moves.repeat(at, x, (x.shape[0], *integers(size), *x.shape[3:]))
 
 
@@ -93,6 +98,7 @@ MOVES: dict[str, Callable[[Any], Lower]] = {
     "GATHER": lambda o: partial(moves.gather, axis=o.axis),
     "BROADCAST_TO": lambda o: moves.expand,
     "RESIZE_NEAREST_NEIGHBOR": lambda o: partial(_resize, options=o),
+    "TILE": lambda o: moves.tile,
     "FILL": lambda o: moves.fill,
     "PAD": lambda o: _pad,
     "PADV2": lambda o: _pad,
