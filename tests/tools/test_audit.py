@@ -38,7 +38,7 @@ def test_it_leads_with_how_the_kernel_sets_differ_and_where():
     assert theirs.outputs.differing
     assert ours.first.node in theirs.first_node
     assert theirs.tensors.items() <= ours.tensors.items()
-    assert f"In all {theirs.tensors.differing:,} of the" in text_of(report)
+    assert f"inner tensors, {theirs.tensors.differing:,} of" in text_of(report)
     assert f"{ours.outputs.differing} of 250 outputs differ" in text_of(report).split("Under")[0]
     assert sum(own.would_change for own in report.nodes)
 

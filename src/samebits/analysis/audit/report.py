@@ -43,9 +43,8 @@ class Outcome:
         text = f"{self.outputs.in_words()}."
         if self.first_node:
             text += (
-                f" {'In all' if self.outputs.differing else 'But'} {self.tensors.differing:,} of "
-                f"the {self.tensors.elements:,} elements of the tensors differ. They first part "
-                f"at {self.first_node}."
+                f" With the inner tensors, {self.tensors.differing:,} of {self.tensors.elements:,} "
+                f"elements differ. They first part at {self.first_node}."
             )
         return text
 
