@@ -30,7 +30,7 @@ INTEGERS = tuple(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in 
 
 def named_type(name: str) -> Type:
     """Importing ml_dtypes takes longer than all the rest, so it waits until it is needed."""
-    if name != "bfloat16" and name not in SMALL_FLOATS.names:
+    if name not in ("bfloat16", "int2", "uint2", "int4", "uint4", *SMALL_FLOATS.names):
         return np.dtype(name)
     import ml_dtypes
 

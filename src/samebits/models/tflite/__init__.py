@@ -6,11 +6,10 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from samebits.formula.types import Array, Type
+from samebits.formula.types import Array, Type, named_type
 from samebits.functions import unpack
 from samebits.models.graph import Coding, Graph, Node, Port, Tensor
 from samebits.models.grids import affine
@@ -19,7 +18,7 @@ from samebits.operators.shapes import Lengths
 
 _KINDS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _TYPES = {
-    code: np.dtype(getattr(ml_dtypes, name.lower(), name.lower()))
+    code: name.lower()
     for name, code in vars(schema.TensorType).items()
     if name.startswith(("INT", "UINT", "FLOAT16", "FLOAT32", "FLOAT64", "BOOL"))
 }
@@ -118,7 +117,8 @@ class _File:
         return self.text(code.CustomCode()) + " (custom)" if kind == "CUSTOM" else kind
 
     def tensor(self, own: Any, name: str) -> Stored:
-        dtype, shape = _TYPES.get(own.Type()), tuple(self.numbers(own, "Shape").tolist())
+        dtype = named_type(_TYPES[own.Type()]) if own.Type() in _TYPES else None
+        shape = tuple(self.numbers(own, "Shape").tolist())
         signature: Lengths = tuple(
             n if n >= 0 else None for n in self.numbers(own, "ShapeSignature").tolist()
         )
