@@ -43,6 +43,7 @@ class Depthwise(NamedTuple):
     dot: Dot
     epilogue: Epilogue
     source: Type
+    multiplier: int  # filters for each channel of x
     terms: tuple[Term, ...]
     pixels: int
     stride: int  # along a row
@@ -76,7 +77,7 @@ class Depthwise(NamedTuple):
 
     def _sources(self, layer: Row, image: Reg, top: Reg, left: Reg) -> dict[Tap, Reg]:
         """For each pixel under a tile, where the tile starts in its row: of x, or of padding."""
-        item, channels, width = llvm_type(self.source), layer["channels"], layer["width"]
+        item, channels, width = llvm_type(self.source), layer["inputs"], layer["width"]
         padding, sources = layer.pointer("padding"), dict[Tap, Reg]()
 
         @cache
@@ -103,18 +104,14 @@ class Depthwise(NamedTuple):
         *,
         isa: Isa,
     ) -> None:
-        width, item, channels = (
-            2 * self.dot.lanes,
-            llvm_type(self.epilogue.result.type),
-            layer["channels"],
-        )
+        width, item = 2 * self.dot.lanes, llvm_type(self.epilogue.result.type)
+        channels, inputs = layer["channels"], layer["inputs"]
         pixels = [result.at(corner + channels * pixel, item) for pixel in range(self.pixels)]
         table, each = layer.pointer("columns"), layer["block_bytes"]
         with result.code.range(first, end) as block:
             channel, columns = (block * width).at_most(channels - width), table.at(block * each)
-            rows = self._sums(
-                sources, channel, channels, columns.at(self.epilogue.offset(None, width))
-            )
+            constants = columns.at(self.epilogue.offset(None, width))
+            rows = self._sums(sources, channel // self.multiplier, inputs, constants)
             targets = [pixel.at(channel, item) for pixel in pixels]
             self.epilogue.write(
                 rows, targets, columns, Lanes(_order(self.dot), self.dot.lanes, width), isa
@@ -136,7 +133,8 @@ class Depthwise(NamedTuple):
         @cache
         def codes(tap: Tap) -> Reg:
             address = sources[tap].at(across(tap[1]), llvm_type(self.source))
-            own = address.load(llvm_type(self.source, width))
+            own = address.load(llvm_type(self.source, width // self.multiplier))
+            own = shuffle(own, self.source, [lane // self.multiplier for lane in range(width)])
             return own.to("sext" if self.source.kind == "i" else "zext", llvm_type(I16, width))
 
         @cache
@@ -162,9 +160,11 @@ def link(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int) 
     """None if the layer is not one that this kernel takes."""
     fitting = [dot for dot in word_dots(isa) if 2 * dot.lanes <= layer.channels]
     rows, columns, taps = layer.rows, layer.columns, layer.raw.shape[1]
+    multiplier = layer.channels // layer.groups
     if not (
-        layer.groups == layer.inputs == layer.channels
+        layer.groups == layer.inputs > 1
         and fitting
+        and fitting[0].lanes % multiplier == 0
         and taps <= MOST_TAPS
         and layer.total == I32
     ):
@@ -177,12 +177,8 @@ def link(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int) 
     )
     lanes = np.add.outer(covering(layer.channels, 2 * dot.lanes), _order(dot))
     epilogue, table = specialised(layer, layer.start[None], lanes, isa)
-    table = np.hstack(
-        [
-            table,
-            np.ascontiguousarray(weights[lanes].swapaxes(1, 2)).view(U8).reshape(len(lanes), -1),
-        ]
-    )
+    by_term = np.ascontiguousarray(weights[lanes].swapaxes(1, 2))
+    table = np.hstack([table, by_term.view(U8).reshape(len(lanes), -1)])
 
     lines, across = layer.images * rows.outputs, -(-columns.outputs // pixels)
     cycles = lines * across * pixels * len(lanes) * (2 * len(terms) + 3)
@@ -198,10 +194,11 @@ def link(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int) 
         "blocks": len(lanes),
         "parts": parts,
         "per_line": across << parts,
-        "padding": np.full(span * layer.channels, layer.x_zero, layer.source),
-        "image": rows.length * columns.length * layer.channels,
+        "padding": np.full(span * layer.inputs, layer.x_zero, layer.source),
+        "image": rows.length * columns.length * layer.inputs,
         "height": rows.length,
         "width": columns.length,
+        "inputs": layer.inputs,
         "channels": layer.channels,
         "result_height": rows.outputs,
         "result_width": columns.outputs,
@@ -209,9 +206,8 @@ def link(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int) 
         "above": rows.before,
         "left": columns.before,
     }
-    kernel = Depthwise(
-        dot, epilogue, layer.source, terms, pixels, columns.stride, columns.extent - 1, inside
-    )
+    along_row = (pixels, columns.stride, columns.extent - 1, inside)
+    kernel = Depthwise(dot, epilogue, layer.source, multiplier, terms, *along_row)
     step = Step(kernel, lines * across << parts, 1, False, [words[name] for name in DEPTHWISE[4:]])
     return Link(step, (x, result), min(threads, step.tiles), cycles=cycles)
 
@@ -230,9 +226,8 @@ def _terms(layer: Layer) -> tuple[tuple[Term, ...], Array]:
     exact = list(zip_longest(places[::2], places[1::2], fillvalue=-1))
 
     def tap(place: int, further: int = 0) -> Tap:
-        return place // width * layer.rows.dilation, (
-            place % width + further
-        ) * layer.columns.dilation
+        row, column = divmod(place, width)
+        return row * layer.rows.dilation, (column + further) * layer.columns.dilation
 
     terms = [Term(tap(a), tap(b), saturates=True) for a, b in loose.tolist()]
     terms += [Term(tap(a), tap(b) if b >= 0 else tap(a, 1), saturates=False) for a, b in exact]

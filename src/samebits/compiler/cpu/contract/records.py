@@ -26,7 +26,7 @@ PIXEL = ("staged", "result", "number")  # from the corner of a task's rectangle
 DEPTHWISE = (
     *STAGE[:4],
     *("columns", "block_bytes", "blocks", "per_line", "padding", "stride", "above", "left"),
-    *("image", "height", "width", "channels", "result_height", "result_width"),
+    *("image", "height", "width", "inputs", "channels", "result_height", "result_width"),
     "parts",  # that a tile's blocks are dealt into, as a power of two
 )
 X, RESULT, SCRATCH = range(3)  # a kernel's buffers
