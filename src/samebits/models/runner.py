@@ -11,7 +11,7 @@ import numpy as np
 
 from samebits.arrays.buffers import allocator
 from samebits.arrays.dispatch import execute
-from samebits.compiler.cpu.chain import SHARED, Place, chained
+from samebits.compiler.cpu.chain import SHARED, Place, chained, is_shared_in_vain
 from samebits.compiler.cpu.jit import jit
 from samebits.compiler.cpu.program import Loaded
 from samebits.compiler.cpu.threads import get_num_threads
@@ -87,10 +87,10 @@ class Runner:
         groups, scratch = zip(
             *(links(own, places, taken, jit().isa, threads) for own in steps), strict=True
         )
-        return Loaded(
-            chained([own for group in groups for own in group], arrays, taken + max(scratch)),
-            arrays,
-        )
+        every = [own for group in groups for own in group]
+        if is_shared_in_vain(every):
+            return self._chain(steps, 1)
+        return Loaded(chained(every, arrays, taken + max(scratch)), arrays)
 
     def _in_one_block(
         self, parts: Sequence[Loaded | Step], arrays: Mapping[str, Array]

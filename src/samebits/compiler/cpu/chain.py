@@ -18,7 +18,7 @@ from samebits.formula.types import Array
 # Scratch memory: for the whole chain, and for one thread within one step.
 SHARED, OWN = -3, -2
 ANYWHERE = -1  # its offset is an address
-LONG_CYCLES = 30_000  # from here on it is worth releasing the GIL
+LONG_CYCLES = 30_000  # from here on it is worth releasing the GIL, and calling for help
 HAND_OVER = 1500  # cycles that a step loses by having more than one thread
 PATIENCE = 24  # spins, before a thread helps the others
 _APART = 2 * CACHE_LINE  # processors fetch lines in pairs
@@ -42,6 +42,12 @@ class Link(NamedTuple):
 def team(cycles: float, threads: int) -> int:
     """How many of the threads so much work is worth."""
     return max(min(int(cycles // HAND_OVER), threads), 1)
+
+
+def is_shared_in_vain(links: Sequence[Link]) -> bool:
+    """Whether it has several threads, though one would be done before the others had started."""
+    is_short = sum(link.cycles for link in links) < LONG_CYCLES
+    return is_short and any(link.threads > 1 for link in links)
 
 
 def chained(links: Sequence[Link], arrays: int, shared_bytes: int = 0) -> Work:

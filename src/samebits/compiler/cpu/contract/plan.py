@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from samebits.compiler.contract.problem import Contraction
-from samebits.compiler.cpu.chain import OWN, SHARED, Link, Place, chained
+from samebits.compiler.cpu.chain import OWN, SHARED, Link, Place, chained, is_shared_in_vain
 from samebits.compiler.cpu.contract import depthwise, winograd
 from samebits.compiler.cpu.contract.choice import Choice, choose
 from samebits.compiler.cpu.contract.epilogue import specialised
@@ -50,8 +50,10 @@ def contraction_work(
     if not _is_dense(result, last):
         target, shape = Place(SHARED, rest), (images, prod(result.shape[2:]), problem.channels)
         after.append(transposition(target, Place(1), result.type, shape, threads))
-    middle = link(Layer(problem, operands), source, target, isa, threads)
-    return chained([*before, middle, *after], 2, rest + result.nbytes if before or after else 0)
+    links = [*before, link(Layer(problem, operands), source, target, isa, threads), *after]
+    if is_shared_in_vain(links):
+        return contraction_work(problem, operands, isa, 1)
+    return chained(links, 2, rest + result.nbytes if before or after else 0)
 
 
 def link(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int) -> Link:
