@@ -1,9 +1,10 @@
 """Whole models beside their runtimes: python -m benchmarks.models PATH... [--match PATTERN]
 
 A folder stands for the networks that `benchmarks.networks` builds into it. Each contender takes an
-array and gives a new one, at batch 1. A runtime is timed on one thread and on all, and the quicker
-counts. A .tflite file is held against XNNPACK in every dialect, and a .onnx file against ONNX
-Runtime with the setting that gives the dialect's bits.
+array and gives a new one. A runtime is timed on one thread and on all, and the quicker counts. A
+.tflite file is held against XNNPACK in every dialect, and a .onnx file against ONNX Runtime with
+the setting that gives the dialect's bits. The limit is that of the CPU's exact multiply-add, for
+the products of a direct convolution. Winograd's transform makes fewer, and so may pass it.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import warnings
 from functools import partial
+from itertools import chain
 from math import prod
 from pathlib import Path
 from statistics import geometric_mean
@@ -22,7 +24,7 @@ import onnxruntime as ort
 from ai_edge_litert.interpreter import Interpreter
 
 import samebits as sb
-from benchmarks import networks
+from benchmarks import contractions, networks
 from benchmarks.timing import medians
 from samebits.compiler.cpu.contract.dots import Dot, dots
 from samebits.compiler.cpu.jit import jit
@@ -40,6 +42,7 @@ DIALECTS = {
     ".tflite": ["litert-xnnpack", "litert-optimized", "litert", "tflite-micro", "onnxruntime"],
     ".onnx": ["onnxruntime", "onnxruntime-avx2"],
 }
+BATCH = 32  # for the models that leave it open
 TURNS, TOTALS = 50_000, 12
 FIRST_RESULT = """
 import sys, time
@@ -91,10 +94,11 @@ def products(model, feed):
 
 def in_litert(model, x, dialect, threads):
     runner = Interpreter(str(model.path), None, None, threads, RESOLVERS[dialect])
-    runner.allocate_tensors()
     first, last = (
         own[0]["index"] for own in (runner.get_input_details(), runner.get_output_details())
     )
+    runner.resize_tensor_input(first, x.shape)
+    runner.allocate_tensors()
 
     def run():
         runner.set_tensor(first, x)
@@ -107,45 +111,66 @@ def in_litert(model, x, dialect, threads):
 def in_onnxruntime(model, feed, dialect, threads):
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
-    for entry in real.EXACT_SUMS.items() if dialect != real.onnxruntime_here() else ():
+    for entry in (
+        real.EXACT_SUMS.items() if dialect == "onnxruntime" != real.onnxruntime_here() else ()
+    ):
         options.add_session_config_entry(*entry)
     return partial(ort.InferenceSession(model.path, options).run, None, feed)
 
 
-def rows(path, pattern):
-    """For each dialect: microseconds for us, the runtime, the reference kernels and the limit."""
+class Row(NamedTuple):
+    """Times are in microseconds."""
+
+    cell: str
+    ours: float
+    peer: float
+    reference: float | None
+    limit: float
+
+    def __str__(self):
+        gain, share = self.peer / self.ours, self.limit / self.ours
+        goal = "behind" if gain < 1 else "met" if gain >= 2 or share >= 0.7 else "short"
+        golden = f"{self.reference / self.ours:.0f}" if self.reference else "-"
+        figures = f"{self.ours:,.1f} | {self.peer:,.1f} | {gain:.2f} | {golden} | {share:.0%}"
+        return f"| {self.cell} | {figures} | {goal} |"
+
+
+def rows(path, dialects, pattern, batch):
     model, counts = sb.load_model(path), {1, sb.get_num_threads()}
     (feed,), is_tflite = feeds.batches(model.graph, None), path.suffix == ".tflite"
-    (x,) = feed.values()
-    limits = dict(enumerate(multiplying(max(counts))))
-    for dialect in DIALECTS[path.suffix]:
+    ((name, tensor),) = model.inputs.items()
+    if batch > 1 and tensor.shape[0] is not None:
+        return
+    x, limits = feed[name].repeat(batch, 0), dict(enumerate(multiplying(max(counts))))
+    peer = partial(in_litert, model, x, "litert-xnnpack")
+    for dialect in dialects:
         if not re.search(pattern, cell := f"{path.stem} | {dialect}"):
             continue
-        if (
-            dialect in (real.LITERT if is_tflite else ["onnxruntime", real.onnxruntime_here()])
-            and not model.notes
-        ):
+        live = real.LITERT if is_tflite else ["onnxruntime", real.onnxruntime_here()]
+        if dialect in live and not model.notes:
             real.check(model, feed, dialect)
-        peer = (
-            partial(in_litert, model, x, "litert-xnnpack")
-            if is_tflite
-            else partial(in_onnxruntime, model, feed, dialect)
-        )
+        peer = peer if is_tflite else partial(in_onnxruntime, model, {name: x}, dialect)
         calls = {"ours": partial(model.run, x, dialect), **{("peer", n): peer(n) for n in counts}}
         calls |= {("limit", n): call for n, (call, _) in limits.items()}
         if is_tflite:
             calls["reference"] = in_litert(model, x, "litert", 1)
         times = medians(calls)
-        limit = products(model, feed) * min(
-            times["limit", n] / count for n, (_, count) in limits.items()
-        )
-        yield (
-            cell,
-            times["ours"],
-            min(times["peer", n] for n in counts),
-            times.get("reference"),
-            limit,
-        )
+        each = min(times["limit", n] / count for n, (_, count) in limits.items())
+        theirs, limit = min(times["peer", n] for n in counts), batch * products(model, feed) * each
+        yield Row(cell, times["ours"], theirs, times.get("reference"), limit)
+
+
+def print_table(title, rows):
+    print(f"## {title}\n")
+    print("| model | dialect | µs | runtime, µs | x runtime | x reference | of the limit | goal |")
+    print("|---|---|--:|--:|--:|--:|--:|---|")
+    gains = {"the runtime": [], "the reference kernels": []}
+    for row in rows:
+        print(row, flush=True)
+        for own, time in zip(gains.values(), (row.peer, row.reference), strict=True):
+            own += [time / row.ours] if time else []
+    means = (f"{geometric_mean(own):.2f}x {name}" for name, own in gains.items() if own)
+    print(f"\nGeometric mean: {', '.join(means)}.\n")
 
 
 def first_result(path):
@@ -164,34 +189,14 @@ def main():
         for path in arguments.paths
         for own in ([path] if path.suffix in DIALECTS else networks.built(path))
     ]
-    print(
-        "| model | dialect | µs | runtime, µs | x runtime | x reference | multiply limit | goal |"
-    )
-    print("|---|---|--:|--:|--:|--:|--:|---|")
-    against_peers, against_reference = [], []
-    for cell, ours, peer, reference, limit in (
-        row for path in paths for row in rows(path, arguments.match)
-    ):
-        against_peers.append(peer / ours)
-        against_reference += [reference / ours] if reference else []
-        goal = (
-            "behind"
-            if peer < ours
-            else "met"
-            if peer >= 2 * ours or limit >= 0.7 * ours
-            else "short"
-        )
-        golden = f"{reference / ours:.0f}" if reference else "-"
-        figures = f"{ours:,.1f} | {peer:,.1f} | {peer / ours:.2f} | {golden} | {limit / ours:.0%}"
-        print(f"| {cell} | {figures} | {goal} |", flush=True)
-    print(f"\nGeometric mean: {geometric_mean(against_peers):.2f}x the runtime", end="")
-    print(
-        f", {geometric_mean(against_reference):.0f}x the reference kernels."
-        if against_reference
-        else "."
-    )
-    print("Seconds from the import to the first result:", end=" ")
-    print(*(f"{path.stem} {first_result(path):.1f}" for path in paths), sep=", ")
+    for batch, some in ((1, slice(None)), (BATCH, slice(1))):
+        groups = (rows(path, DIALECTS[path.suffix][some], arguments.match, batch) for path in paths)
+        print_table(f"Batch {batch}", chain.from_iterable(groups))
+    if not arguments.match:
+        print("Seconds from the import to the first result:", end=" ")
+        print(*(f"{path.stem} {first_result(path):.1f}" for path in paths), sep=", ")
+        print("\n## Single layers\n")
+        contractions.main()
 
 
 if __name__ == "__main__":
