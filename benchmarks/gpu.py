@@ -29,7 +29,8 @@ warnings.simplefilter("ignore")
 
 def fill_the_compilers_cache(name):
     for shape in SHAPES.values():
-        CELLS[name](torch.randn(shape, device=DEVICE)).compiled()
+        if compiled := CELLS[name](torch.randn(shape, device=DEVICE)).compiled:
+            compiled()
         torch.cuda.empty_cache()
 
 
@@ -42,7 +43,7 @@ def measure(name, x, on_cpu):
     functions.append(partial(torch.empty_like(x).copy_, x))
     times = medians({i: f for i, f in enumerate(functions) if f}, torch.cuda.synchronize)
     ours, own, compiled, copying = map(times.get, range(4))
-    return ours, own and own / ours, compiled / ours, copying * traffic / 8 / ours
+    return ours, own and own / ours, compiled and compiled / ours, copying * traffic / 8 / ours
 
 
 def table():
@@ -55,14 +56,15 @@ def table():
         for name in CELLS:
             ours, own, compiled, share = measure(name, x, on_cpu)
             rows.append((own, compiled, share if size in LARGE else None))
-            figures = (f"{own:.2f}" if own else "-", f"{compiled:.2f}", f"{share:.0%}")
-            yield f"| {name} | {size} | {ours:,.1f} | {' | '.join(figures)} |"
+            ratios = " | ".join(f"{ratio:.2f}" if ratio else "-" for ratio in (own, compiled))
+            yield f"| {name} | {size} | {ours:,.1f} | {ratios} | {share:.0%} |"
     own, compiled, shares = ([*filter(None, column)] for column in zip(*rows, strict=True))
     yield (
         f"\nGeometric mean: {geometric_mean(own):.1f}x PyTorch's own kernels, and "
         f"{geometric_mean(compiled):.1f}x `torch.compile`, which is ahead in "
-        f"{sum(ratio < 1 for ratio in compiled)} of {len(rows)} cells. Of the {len(shares)} large "
-        f"cells, {sum(share >= 0.9 for share in shares)} reach 90% of the copy's bandwidth."
+        f"{sum(ratio < 1 for ratio in compiled)} of {len(compiled)} cells. Of the "
+        f"{len(shares)} large cells, {sum(share >= 0.9 for share in shares)} reach 90% of "
+        "the copy's bandwidth."
     )
 
 

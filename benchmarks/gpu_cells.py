@@ -19,7 +19,7 @@ class Contenders(NamedTuple):
     traffic: float  # bytes moved for each element
     ours: Callable
     own: Callable | None
-    compiled: Callable
+    compiled: Callable | None
 
 
 class Grid:
@@ -122,6 +122,22 @@ def measured_rows(x, length, dtype):
     )
 
 
+def weights(x, grid, dialect, traffic):
+    """A language model's formats. They are set against the copy's bandwidth alone."""
+    rows = x.ravel()[: x.numel() // 4096 * 4096].view(-1, 4096).bfloat16()
+    return Contenders(
+        traffic * rows.numel() / x.numel(),
+        lambda: sb.quantize(rows, grid, dialect).codes.view(torch.uint8),
+        None,
+        None,
+    )
+
+
+def _weights(name, dialect, traffic, **grouping):
+    grid = sb.Dynamic(name, **grouping)
+    return {f"{name}, from bfloat16": partial(weights, grid=grid, dialect=dialect, traffic=traffic)}
+
+
 def _places(name, function, *axes):
     return {
         f"{name}, {'tensor' if axis is None else f'axis {axis}'}": partial(function, axis=axis)
@@ -139,4 +155,9 @@ CELLS = {
     **_places("fused observer module", observed, None, 0),
     "measured quantize, rows of 4,096": partial(measured_rows, length=4096, dtype="int8"),
     "measured int4, blocks of 32": partial(measured_rows, length=32, dtype="int4"),
+    **_weights("float8_e4m3fn", "compressed-tensors", 3, axis=0),
+    **_weights("mxfp4", "torchao", 3),
+    **_weights("nvfp4", "modelopt", 5),
+    **_weights("Q8_0", "llama.cpp", 3),
+    **_weights("Q4_K", "llama.cpp", 2.5),
 }
