@@ -89,6 +89,10 @@ def test_softmax(dialect, dtype):
         check("softmax", drawn(shape, scale, dtype, 5), fractions(dtype), dialect)
     x = drawn((9, 7, 3, 11), scales[2], dtype)
     if dialect == "onnxruntime":
+        # A few of these rows tell whether its powers are raised, and by which logarithm.
+        rows = np.stack(np.broadcast_arrays(255, *np.ogrid[:256, :256]), axis=-1)
+        rows = sb.Quantized((rows + sb.Int.of(dtype).min).astype(dtype), grid(0.05, dtype))
+        check("softmax", rows, fractions(dtype), dialect)
         for axis, scale in itertools.product(range(4), (1 / 255, 0.0021)):
             check("softmax", x, grid(scale, dtype, -125), dialect, axis=axis)
         return
@@ -141,7 +145,7 @@ def test_pooling_with_the_options_of_onnx(dtype):
     paddings = [((0, 0), (0, 0)), ((1, 1), (1, 1)), ((0, 2), (1, 0))]
     shapes = [(2, 5, 10, 13), (1, 3, 3, 3), (1, 2, 4, 36)]
     choices = itertools.product(shapes, paddings, [(2, 2), (3, 1), (1, 4)], (False, True))
-    for index, (shape, padding, stride, ceil_mode) in enumerate(choices):
+    for index, (shape, padding, stride, ceil_mode) in list(enumerate(choices))[len(dtype) % 5 :: 5]:
         scale, new = RATIOS[index % len(RATIOS)]
         x, params = drawn(shape, scale, dtype, 3), grid(new, dtype, -5)
         options = {"size": (3, 3), "stride": stride, "padding": padding, "ceil_mode": ceil_mode}

@@ -5,7 +5,7 @@ import pytest
 
 import samebits as sb
 from tests.cuda.simulator import on_simulated_gpu
-from tests.support import calls
+from tests.support import calls, layers
 from tests.support.bits import assert_same_results
 from tests.support.guard_pages import guarded_calls
 from tests.support.interpreter import interpreted, through_a_mask
@@ -39,6 +39,11 @@ def test_every_type(real, dtype, axis, block_size):
 @pytest.mark.parametrize(("shape", "axis", "block_size"), calls.LARGE_LAYOUTS)
 def test_large_layouts(shape, axis, block_size):
     check_all("pytorch", shape, np.float32, "int8", axis, block_size)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_an_activation_that_reads_a_table(dtype):
+    check(sb.logistic, layers.drawn((21, 48), 0.002, dtype), layers.fractions(dtype), "litert")
 
 
 def test_every_tail_stays_within_its_arrays():

@@ -7,7 +7,7 @@ import numpy as np
 import samebits as sb
 from samebits.compiler.cpu.isa import host
 from tests.engine import contraction_checks
-from tests.support import blocks, calls
+from tests.support import blocks, calls, layers
 from tests.support.bits import arrays_in, assert_same_results
 from tests.support.guard_pages import guarded_calls
 from tests.support.interpreter import interpreted
@@ -28,6 +28,7 @@ def every_call():
     for grid in calls.WEIGHT_GRIDS[1::3]:
         yield from calls.on_weights(*grid)[:2]
     yield from blocks.some_calls(["Q5_0", "Q4_K"])
+    yield from layers.every_layer("litert-optimized", "uint8", (2, 6, 7, 35))
     yield sb.quantize, calls.tensor(6_400_003), sb.Affine(0.1, 3), "pytorch"
     yield from guarded_calls(range(1, 40))
 

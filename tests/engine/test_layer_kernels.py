@@ -1,5 +1,6 @@
 """The kernels of the layers without weights equal the interpreter, whatever the layout."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -9,11 +10,13 @@ from hypothesis import strategies as st
 
 import samebits as sb
 from samebits.arrays.dispatch import execute
+from samebits.compiler.cpu.isa import Isa
+from samebits.compiler.cpu.program import assembly
 from samebits.operators.pooling import MEAN, Mean
 from samebits.operators.request import Request
 from tests.support.bits import assert_same_bits, assert_same_results
 from tests.support.guard_pages import guarded
-from tests.support.interpreter import assert_equals_interpreter, interpreted
+from tests.support.interpreter import assert_equals_interpreter, interpreted, problem_of
 from tests.support.layers import drawn, every_layer, fractions, grid
 
 
@@ -100,3 +103,26 @@ def test_into_part_of_an_array():
     request = Request(MEAN, "litert", (x.params._form,) * 2, Mean((1,)))
     execute(request, (x.codes, *x.params._values * 2), whole[:, 7:27])
     assert_same_bits(whole, np.pad(sb.mean(x, x.params, "litert", 1).codes, ((0, 0), (7, 23))))
+
+
+def test_with_avx512(run_python):
+    run_python("""
+        from tests.support import emulated_x86, interpreter, layers
+
+        emulated_x86.emulate("+avx512bw,+avx512vbmi")
+        for call in layers.every_layer("litert-xnnpack", "uint8", (2, 6, 7, 35)):
+            interpreter.assert_equals_interpreter(*call)
+    """)
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "features", "instruction"),
+    [
+        ("x86_64", "znver5", "+avx2,+fma,+avx512bw,+avx512vbmi", "vperm[it]2b"),
+        ("x86_64", "znver3", "+avx2,+fma", "vpshufb"),
+        ("aarch64", "neoverse-n1", "", "tbl"),
+    ],
+)
+def test_a_table_is_read_by_shuffles(triple, cpu, features, instruction):
+    problem = problem_of(sb.tanh, drawn((5000,), 0.05, "int8"), fractions("int8"), "litert")
+    assert re.search(instruction, assembly(problem, Isa(f"{triple}-linux-gnu", cpu, features)))

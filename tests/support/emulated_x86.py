@@ -44,6 +44,19 @@ define internal <16 x i32> @emulated.mask.cvtps2dq.512(<16 x float> %x, <16 x i3
 ret <16 x i32> %s
 }"""
 
+_PERMUTING = """
+define internal <64 x i8> @emulated.vpermi2var.qi.512(<64 x i8> %a, <64 x i8> %i, <64 x i8> %b) {
+%both = alloca [2 x <64 x i8>]
+%second = getelementptr <64 x i8>, ptr %both, i64 1
+store <64 x i8> %a, ptr %both
+store <64 x i8> %b, ptr %second
+%low = and <64 x i8> %i, splat (i8 127)
+%at = getelementptr i8, ptr %both, <64 x i8> %low
+%r = call <64 x i8> @llvm.masked.gather.v.p(
+    <64 x ptr> %at, i32 1, <64 x i1> splat (i1 true), <64 x i8> poison)
+ret <64 x i8> %r
+}"""
+
 
 def emulate(features):
     """From now on this process makes code for an AVX2 processor that has these features too."""
@@ -51,8 +64,8 @@ def emulate(features):
 
     def emulated(source, name):
         source = re.sub(r"declare .*avx512.*\n", "", source).replace("llvm.x86.avx512", "emulated")
-        for own, bits in set(re.findall(r"@emulated\.(v?p[\w.]+\.(\d+))", source)):
+        for own, bits in set(re.findall(r"@emulated\.((?:vpdp|pm)[\w.]+\.(\d+))", source)):
             source += _emulation(own, int(bits) // (16 if "ub" in own else 32))
-        return load(source + _ROUNDING, name)
+        return load(source + _ROUNDING + _PERMUTING * ("vpermi2var" in source), name)
 
     jit().isa, jit().load = Isa(real.triple, real.cpu, f"+avx2,+fma,+f16c,{features}"), emulated
