@@ -70,7 +70,7 @@ def every_operator(dialect, shape, real=np.float32, dtype="int8", axis=None, blo
         (sb.fake_quantize_grad, dy, finite, own, dialect, True, 0.25),
     ]
     operators = sb.dialects()[dialect].operators
-    if dialect.startswith("litert") and sb.Int.of(dtype).bits > 16:
+    if dialect.startswith(("litert", "tflite")) and sb.Int.of(dtype).bits > 16:
         return calls
     second = sb.Quantized(codes(shape, dtype, 1), other)
     for function in (sb.add, sb.subtract, sb.multiply):

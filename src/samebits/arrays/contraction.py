@@ -1,7 +1,7 @@
 """Layers with weights, on any library's arrays in the host's memory."""
 
+import sys
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any, cast
 
 import numpy as np
@@ -52,7 +52,7 @@ def _bytes(array: Array) -> memoryview:
 def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[Any]:
     arrays, borrowed = host_operands(request, operands), 0
     if framework_of(type(operands[0])) == "torch":
-        borrowed = import_module("samebits.arrays.torch.cpu").torch.get_num_threads()
+        borrowed = sys.modules["torch"].get_num_threads()
     threads = borrowed or get_num_threads()
     marks = [
         (own.dtype, own.shape, own.strides, index and own.flat[:16].tobytes())
