@@ -217,6 +217,13 @@ def test_a_resize_by_whole_factors(centred, check):
     check("RESIZE_NEAREST_NEIGHBOR", x, constant([15, 14]), y, settings=settings)
 
 
+def test_a_resize_that_float32_steps_through_unevenly_is_refused(tmp_path):
+    x, y = (X._replace(like=codes("int8", 1, 1, width, 1)) for width in (2, 82))
+    path = one_node(tmp_path / "m.tflite", "RESIZE_NEAREST_NEIGHBOR", x, constant([1, 82]), y)
+    with pytest.raises(ValueError, match="rounding matters"):
+        sb.load_model(path).run(x.like, "litert")
+
+
 @pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL", "DIV"])
 @pytest.mark.parametrize("activation", [0, 3])
 def test_arithmetic_on_floats(kind, activation, check):

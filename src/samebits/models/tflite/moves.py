@@ -66,12 +66,18 @@ def _pad(at: Planner, x: Operand, paddings: Operand, value: Operand | None = Non
 def _resize(at: Planner, x: Operand, size: Operand, *, options: Any) -> Operand:
     if options and options.alignCorners:
         raise ValueError("it aligns the corners.")
-    for own, new in zip(x.shape[1:3], integers(size), strict=True):
-        # Its kernels step through an axis in 16-bit fixed point or in float32.
-        places, step = np.arange(own, dtype=np.float32), np.float32(own / new)
-        if new * new >= own << 16 or (places * (new // own) * step < places).any():
-            raise ValueError(f"the kernels' rounding matters in a resize from {own} to {new}.")
-    return moves.repeat(at, x, (x.shape[0], *integers(size), *x.shape[3:]))
+    y = moves.repeat(at, x, (x.shape[0], *integers(size), *x.shape[3:]))
+    if not all(map(_steps_exactly, x.shape[1:3], y.shape[1:3])):
+        raise ValueError(f"the kernels' rounding matters in a resize from {x.shape} to {y.shape}.")
+    return y
+
+
+def _steps_exactly(length: int, new: int) -> bool:
+    """A resize steps through an axis in 16-bit fixed point, or in float32."""
+    if new * (new // length) >= 1 << 16:
+        return False
+    places = np.arange(length, dtype=np.float32)
+    return bool((places * (new // length) * np.float32(length / new) >= places).all())
 
 
 def _split(at: Planner, axis: Operand, x: Operand) -> list[Operand]:
