@@ -21,7 +21,7 @@ from samebits.formula.types import Shape, Type
 
 POOLED_FROM_BYTES = 1 << 15
 POOL_BYTES = 1 << 29
-_PER_SIZE = 4
+_PER_SIZE = 12  # as many as a checkpoint's threads have in use
 _new_array: Callable[..., NDArray[Any]] = np.ndarray
 
 
@@ -60,6 +60,10 @@ def release_memory() -> None:
     """Free the buffers and packed weights kept for later calls. Results in use stay valid."""
     _kept.clear()
     PACKED.clear()
+
+
+def kept_bytes() -> int:
+    return sum(size * len(buffers) for size, buffers in _kept.copy().items())
 
 
 def _pooled(

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from numpy.typing import NDArray
 
-from samebits.arrays.buffers import release_memory
+from samebits.arrays.buffers import kept_bytes, release_memory
 from samebits.checkpoint.error import check_limit
 from samebits.checkpoint.plans import Conversion, Plan
 from samebits.checkpoint.summary import Summary, TensorError
@@ -21,7 +21,7 @@ from samebits.files.stored import Entry, about
 
 # Called with the bytes read so far, and the bytes to read in all.
 Progress = Callable[[int, int], None]
-_KEPT_FOR = 1 << 27  # bytes read
+_MOST_KEPT = 80 << 20  # bytes of buffers
 
 
 def write_checkpoint(
@@ -77,7 +77,7 @@ class _Run:
                         self.coded_weights += prod(plan.source.tensors[job.name].shape)
                         self.coded_bytes += sum(sizes[name] for name in job.entries)
                 # Tensors of other sizes cannot use the buffers, but making them again takes time.
-                if self.done // _KEPT_FOR != (self.done + job.bytes_read) // _KEPT_FOR:
+                if kept_bytes() > _MOST_KEPT:
                     release_memory()
                 self.done += job.bytes_read
                 if self.progress:
