@@ -7,7 +7,6 @@ import re
 import sys
 import warnings
 from importlib.metadata import version
-from statistics import geometric_mean
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 warnings.simplefilter("ignore")
@@ -16,7 +15,7 @@ import numpy as np  # noqa: E402
 import torch  # noqa: E402
 
 import samebits as sb  # noqa: E402
-from benchmarks.cell import OWN, hold  # noqa: E402
+from benchmarks.cell import HEADER, hold, row, size_name, summary  # noqa: E402
 from benchmarks.suites import SUITES  # noqa: E402
 from samebits.compiler.cpu.isa import host  # noqa: E402
 
@@ -30,36 +29,6 @@ PACKAGES = (
     "ai-edge-litert",
     "executorch",
 )
-
-
-def size_name(size):
-    return f"{size / 2**20:.0f}M" if size > 2**19 * 1.4 else f"{size / 2**10:.0f}K"
-
-
-def row(result):
-    own = f"{result.peers[OWN] / result.ours:.1f}" if OWN in result.peers else "-"
-    cells = (
-        result.name,
-        size_name(result.size),
-        f"{result.ours:,.{1 if result.ours < 100 else 0}f}",
-        f"{result.speedup:.1f}",
-        result.fastest,
-        own,
-        f"{result.limit / result.ours:.0%}",
-        "met" if result.progress >= 1 else "behind" if result.speedup < 1 else "short",
-    )
-    return f"| {' | '.join(cells)} |"
-
-
-def summary(results):
-    against_own = [r.peers[OWN] / r.ours for r in results if OWN in r.peers]
-    against_fastest = geometric_mean(r.speedup for r in results)
-    return (
-        f"Geometric mean over {len(results)} cells: {against_fastest:.1f}x the fastest peer"
-        + (f", {geometric_mean(against_own):.1f}x the runtime" if against_own else "")
-        + f". {sum(r.progress >= 1 for r in results)} meet the goal, "
-        + f"and {sum(r.speedup < 1 for r in results)} are behind a peer."
-    )
 
 
 def main():
@@ -83,11 +52,7 @@ def main():
         ]
         if not cells:
             continue
-        print(
-            f"\n### {suite}\n\n| cell | size | µs | x fastest peer | that peer | x runtime "
-            "| memory limit | goal |"
-        )
-        print("|---|--:|--:|--:|---|--:|--:|---|")
+        print(f"\n### {suite}\n\n{HEADER}")
         results = []
         for name, shape, function in cells:
             x = data[: math.prod(shape)].reshape(shape).copy()

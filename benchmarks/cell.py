@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,10 @@ from tests.support.bits import arrays_in, assert_same_bits
 from tests.support.interpreter import interpreted
 
 OWN = "runtime"
+HEADER = (
+    "| cell | size | µs | x fastest peer | that peer | x runtime | memory limit | goal |\n"
+    "|---|--:|--:|--:|---|--:|--:|---|"
+)
 
 
 @dataclass
@@ -46,7 +51,7 @@ class Result(NamedTuple):
         return max(self.speedup / 2, self.limit / self.ours / 0.85)
 
 
-def _movers(read, written):
+def movers_of(read, written):
     """Moving the bytes and no more: by PyTorch's copy, and by our cheapest kernel of that ratio."""
     source, target = torch.ones(2, (read + written) // 8).unbind()
     movers = {"copy": lambda: target.copy_(source)}
@@ -69,7 +74,37 @@ def hold(name, size, contest):
     for actual, wanted in zip(got, expected, strict=True):
         assert_same_bits(contest.to_numpy(actual).reshape(np.shape(wanted)), wanted)
     del got, expected
-    movers = _movers(contest.read, contest.written)
+    movers = movers_of(contest.read, contest.written)
     times = medians({"ours": contest.ours, **contest.peers, **movers})
     peers = {peer: times[peer] for peer in contest.peers}
     return Result(name, size, times["ours"], peers, min(times[mover] for mover in movers))
+
+
+def size_name(size):
+    return f"{size / 2**20:.0f}M" if size > 2**19 * 1.4 else f"{size / 2**10:.0f}K"
+
+
+def row(result):
+    own = f"{result.peers[OWN] / result.ours:.1f}" if OWN in result.peers else "-"
+    cells = (
+        result.name,
+        size_name(result.size),
+        f"{result.ours:,.{1 if result.ours < 100 else 0}f}",
+        f"{result.speedup:.1f}",
+        result.fastest,
+        own,
+        f"{result.limit / result.ours:.0%}",
+        "met" if result.progress >= 1 else "behind" if result.speedup < 1 else "short",
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def summary(results):
+    against_own = [r.peers[OWN] / r.ours for r in results if OWN in r.peers]
+    against_fastest = geometric_mean(r.speedup for r in results)
+    return (
+        f"Geometric mean over {len(results)} cells: {against_fastest:.1f}x the fastest peer"
+        + (f", {geometric_mean(against_own):.1f}x the runtime" if against_own else "")
+        + f". {sum(r.progress >= 1 for r in results)} meet the goal, "
+        + f"and {sum(r.speedup < 1 for r in results)} are behind a peer."
+    )

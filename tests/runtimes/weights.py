@@ -118,11 +118,12 @@ def compressed_state(w, args, siblings=()):
 
     state = {"weight": w}
     if args.strategy == "tensor_group":
-        joint = torch.cat([own.flatten() for own in (w, *siblings)])
-        state["weight_global_scale"] = generate_gparam(joint.min(), joint.max())
+        ends = torch.stack([end for own in (w, *siblings) for end in own.aminmax()])
+        state["weight_global_scale"] = generate_gparam(ends.min(), ends.max())
     rows, columns = args.block_structure or (1, args.group_size or w.shape[1])
     rows = w.shape[0] if args.strategy == "tensor" else rows
-    padded = torch.nn.functional.pad(w, (0, -w.shape[1] % columns, 0, -w.shape[0] % rows))
+    padding = (0, -w.shape[1] % columns, 0, -w.shape[0] % rows)
+    padded = torch.nn.functional.pad(w, padding) if any(padding) else w
     groups = padded.unflatten(1, (-1, columns)).unflatten(0, (-1, rows))
     scale, zero_point = calculate_qparams(
         groups.amin((1, 3)), groups.amax((1, 3)), args, state.get("weight_global_scale")
@@ -162,31 +163,38 @@ def compressed_tensors(x, dynamic):
     )
 
 
-def modelopt(x, dynamic):
+def _modelopt_blocks(w, dynamic):
+    size = dynamic.block_size
+    if dynamic.dtype.bits == 4 or dynamic.dtype.block_size:
+        return {-1: size}
+    return size and dict(zip((-2, -1), block_shape(w, dynamic), strict=True))
+
+
+def modelopt_tensor(w, dynamic):
+    """With its scales."""
     from modelopt.torch.quantization import qtensor
 
-    w, codes, size = to_torch(x), dynamic.dtype, dynamic.block_size
-    blocks = {"block_sizes": size and dict(zip((-2, -1), block_shape(x, dynamic), strict=True))}
-    if str(codes) in ("int8", "float8_e4m3fn"):
-        kind = qtensor.INT8QTensor if str(codes) == "int8" else qtensor.FP8QTensor
-        q, scale = kind.quantize(w, axis=None if size else dynamic.axis, **blocks)
-        return _result(q._quantized_data, scale, q.dequantize(scale=scale, **blocks))
-    blocks = {"block_sizes": {-1: size}}
+    name, size = str(dynamic.dtype), dynamic.block_size
+    kind = getattr(qtensor, ("FP8" if name == "float8_e4m3fn" else name.upper()) + "QTensor")
+    if dynamic.dtype.bits == 4:
+        return kind.quantize(w, size)
+    if name == "mxfp8":
+        return kind.quantize(w)
+    blocks = _modelopt_blocks(w, dynamic)
+    return kind.quantize(w, axis=None if size else dynamic.axis, block_sizes=blocks)
+
+
+def modelopt(x, dynamic):
+    codes, (q, scale, *of_tensor) = dynamic.dtype, modelopt_tensor(to_torch(x), dynamic)
+    second = {"double_scale": of_tensor[0]} if of_tensor else {}
+    values = q.dequantize(scale=scale, block_sizes=_modelopt_blocks(x, dynamic), **second)
     if str(codes) == "int4":
-        q, multiplier = qtensor.INT4QTensor.quantize(w, size)
         first_high = nibbles(q._quantized_data).reshape(-1, 2)[:, ::-1].reshape(x.shape)
-        values = q.dequantize(scale=multiplier, **blocks)
-        return _result(first_high.astype(np.int8) - 8, 1 / multiplier.double(), values)
-    if codes.has_tensor_scale:
-        q, scale, of_tensor = qtensor.NVFP4QTensor.quantize(w, size)
-        values = q.dequantize(scale=scale, double_scale=of_tensor, **blocks)
-        return _result(_float_codes(q._quantized_data, codes), scale, values, None, of_tensor)
-    four_bits = partial(qtensor.MXFP4QTensor.quantize, block_size=size)
-    q, scale = (four_bits if codes.bits == 4 else qtensor.MXFP8QTensor.quantize)(w)
-    values = q.dequantize(scale=scale, **blocks)
-    return _result(
-        _float_codes(q._quantized_data, codes), to_numpy(scale, codes.scale_type), values
-    )
+        return _result(first_high.astype(np.int8) - 8, 1 / scale.double(), values)
+    if not codes.block_size:
+        return _result(q._quantized_data, scale, values)
+    scale = to_numpy(scale, codes.scale_type)
+    return _result(_float_codes(q._quantized_data, codes), scale, values, None, *of_tensor)
 
 
 def gfloat(x, dynamic):
