@@ -1,4 +1,4 @@
-"""Our own checkpoint format. `docs/command-line.md` specifies it."""
+"""Our own checkpoint format. `docs/checkpoints.md` specifies it."""
 
 import json
 from collections.abc import Mapping
