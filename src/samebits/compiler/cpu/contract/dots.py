@@ -94,8 +94,8 @@ def dots(isa: Isa) -> list[Dot]:
             found.append(words._replace(x=U8, w=I8, intrinsic=name("busd")))
         else:
             words = Dot(lanes, I16, I16, 0.62 * slower, _X86_WORDS[lanes])
-            if isa.has("avx2") or isa.has("sse4.2"):
-                found.append(Dot(lanes, U8, I8, 1.04 * slower, _X86_BYTES[lanes], saturates=True))
+        if isa.has("avx2") or isa.has("sse4.2"):  # beside VNNI, for the dialects that saturate
+            found.append(Dot(lanes, U8, I8, 1.04 * slower, _X86_BYTES[lanes], saturates=True))
         found += [words, words._replace(w=I8)]
     return found
 
