@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import samebits as sb
+from samebits.arrays import repeating
 from samebits.compiler import llvm
 from samebits.compiler.cpu.chain import Place
 from samebits.compiler.cpu.contract.layer import Layer
@@ -129,9 +130,12 @@ def test_empty_and_odd_shapes(shapes):
     assert_equals_interpreter(layer.run, "litert")
 
 
-def test_weights_that_change_in_place_are_packed_again():
-    layer = case(Shapes((3, 70), (35, 70)), "litert")._replace(params=None)
-    for changed in (layer.w.codes[-1, -1:], layer.bias[-1:], layer.x.codes[-1, -1:]):
+@pytest.mark.parametrize(("channels", "depth"), [(3, 7), (35, 70), (517, 515)])
+def test_weights_that_change_in_place_are_packed_again(channels, depth):
+    repeating.start()
+    layer = case(Shapes((3, depth), (channels, depth)), "litert")._replace(params=None)
+    w, x = layer.w.codes, layer.x.codes
+    for changed in (w[-1, -1:], w[channels // 2, :1], layer.bias[-1:], x[-1, -1:]):
         before = layer.run("litert")
         changed ^= 1
         assert (layer.run("litert") != before).any()

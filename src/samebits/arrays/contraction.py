@@ -7,15 +7,17 @@ from typing import Any, cast
 import numpy as np
 
 from samebits.arrays.buffers import allocator
-from samebits.arrays.cache import PACKED, keep_packed
-from samebits.arrays.numpy import spec_of
+from samebits.arrays.cache import PACKED, keep_packed, prepared
+from samebits.arrays.numpy import are_plain, spec_of
 from samebits.arrays.on_host import host_operands, in_library_of
 from samebits.compiler.contract.problem import Contraction
 from samebits.compiler.cpu.contract.plan import contraction_work, is_ready
 from samebits.compiler.cpu.jit import jit
 from samebits.compiler.cpu.program import Loaded
+from samebits.compiler.cpu.records import OUT_OF_MEMORY
 from samebits.compiler.cpu.threads import get_num_threads
-from samebits.formula.types import U8, Array
+from samebits.compiler.problem import Spec
+from samebits.formula.types import Array
 from samebits.libraries import framework_of
 from samebits.operators.binding import bind
 from samebits.operators.request import Request
@@ -29,40 +31,47 @@ class LayerCall:
         self.problem = problem = cast(Contraction, problem)
         self.allocate = allocator(problem.results[0])
         self.copies_x = not is_ready(problem)
-        self.program = Loaded(contraction_work(problem, operands, jit().isa, threads), arrays=2)
-        self.given = [bytearray(_bytes(own)) for own in operands[1:] if type(own) is np.ndarray]
-        self.nbytes = self.program.constants.nbytes + sum(map(len, self.given))
+        self.program = Loaded(contraction_work(problem, operands, jit().isa, threads), arrays=3)
+        self.nbytes = self.program.constants.nbytes
 
-    def has(self, operands: Sequence[Any]) -> bool:
-        """Whether the weights and parameters are still what was packed."""
-        return self.given == [_bytes(own) for own in operands[1:] if type(own) is np.ndarray]
-
-    def run(self, x: Array, threads: int = 0) -> Array:
+    def run(self, x: Array, weights: Array, threads: int) -> Array | None:
+        """None if the weights are not those that were packed."""
         result, program = self.allocate(), self.program
         x = np.ascontiguousarray(self.problem.images(x)) if self.copies_x else x
-        if program.launch(program.address, threads, x, result):
+        failed = program.launch(program.address, threads, x, result, weights)
+        if failed == OUT_OF_MEMORY:
             raise MemoryError("no memory is left for a layer's intermediate results.")
-        return result
+        return None if failed else result
 
 
-def _bytes(array: Array) -> memoryview:
-    return array.ravel("K").view(U8).data
+class Layers:
+    """The calls of one request on operands of given layouts, whatever their values."""
+
+    def __init__(self, request: Request, specs: tuple[Spec, ...], borrowed_threads: int) -> None:
+        self.request, self.borrowed = request, borrowed_threads
+
+    def __call__(self, x: Array, w: Array, *rest: Any) -> list[Array]:
+        weights, threads = w.ravel("K"), self.borrowed or get_num_threads()
+        values = [own.tobytes() if type(own) is np.ndarray else own for own in rest]
+        key = (self, threads, weights[:16].tobytes(), *values)
+        call = PACKED.get(key)
+        if call is None or (result := call.run(x, weights, self.borrowed)) is None:
+            call = keep_packed(key, LayerCall(self.request, (x, w, *rest), threads))
+            if (result := call.run(x, weights, self.borrowed)) is None:
+                raise RuntimeError(f"{self.request.call}: w changed during the call.")
+        return [result]
+
+
+def _layers(request: Request, operands: Sequence[Any], borrowed_threads: int = 0) -> Layers:
+    return prepared(Layers, request, tuple(map(spec_of, operands)), borrowed_threads)
+
+
+def repeatable(request: Request, operands: Sequence[Any], mode: bool) -> Layers | None:
+    return _layers(request, operands) if are_plain(request, operands) else None
 
 
 def execute(request: Request, operands: Sequence[Any], out: Any = None) -> list[Any]:
-    arrays, borrowed = host_operands(request, operands), 0
-    if framework_of(type(operands[0])) == "torch":
-        borrowed = sys.modules["torch"].get_num_threads()
-    threads = borrowed or get_num_threads()
-    marks = [
-        (own.dtype, own.shape, own.strides, index and own.flat[:16].tobytes())
-        if type(own) is np.ndarray
-        else own
-        for index, own in enumerate(arrays)
-    ]
-    key: Any = (request, threads, *marks)
-    call = PACKED.get(key)
-    if call is None or not call.has(arrays):
-        call = keep_packed(key, LayerCall(request, arrays, threads))
-    result = call.run(arrays[0], borrowed)
+    arrays, is_torch = host_operands(request, operands), framework_of(type(operands[0])) == "torch"
+    borrowed = sys.modules["torch"].get_num_threads() if is_torch else 0
+    (result,) = _layers(request, arrays, borrowed)(*arrays)
     return [in_library_of(operands[0], result)]

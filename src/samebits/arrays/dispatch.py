@@ -29,7 +29,7 @@ def call(
     """Every result of the operator. `out` takes the first."""
     found, kind = None, type(tensors[0])
     mode = True if kind is ndarray else _eager_mode(kind, operator)
-    if mode is not None and out is None and not operator.adapter:
+    if mode is not None and out is None:
         found = repeating.repeat(operator, dialect, tensors, grids, attributes, numbers, mode)
         if type(found) is list:
             return found
@@ -43,7 +43,8 @@ def call(
     request = Request(operator, dialect, forms, attributes)
     operands += numbers
     if isinstance(found, tuple):
-        entry = _adapter(framework_of(kind) or "numpy").repeatable(request, operands, mode)
+        adapter = _adapter(operator.adapter or framework_of(kind) or "numpy")
+        entry = adapter.repeatable(request, operands, mode)
         remember(found, entry or (lambda *own: execute(request, own)))
     return execute(request, operands, out)
 

@@ -52,10 +52,17 @@ def prepare(request: Request, operands: Sequence[Any], out: Array | None = None)
     return prepared(HostCall, request, specs, None if out is None else spec_of(out))
 
 
+def are_plain(request: Request, operands: Sequence[Any]) -> bool:
+    """Whether kernels can take the operands as they are."""
+    return not any(
+        framework_of(type(operand)) or host_operand(request, index, operand) is not operand
+        for index, operand in enumerate(operands)
+    )
+
+
 def repeatable(request: Request, operands: Sequence[Any], mode: bool) -> Entry | None:
-    for index, operand in enumerate(operands):
-        if framework_of(type(operand)) or host_operand(request, index, operand) is not operand:
-            return None
+    if not are_plain(request, operands):
+        return None
     call = prepare(request, operands)
     makers = [
         np.ndarray(spec.shape, spec.type, _unread, 0, spec.strides)

@@ -7,6 +7,7 @@ import numpy as np
 
 from samebits.compiler.contract.problem import Contraction
 from samebits.compiler.cpu.chain import OWN, SHARED, Link, Place, chained, is_shared_in_vain
+from samebits.compiler.cpu.comparing import comparison
 from samebits.compiler.cpu.contract import depthwise, winograd
 from samebits.compiler.cpu.contract.choice import Choice, choose
 from samebits.compiler.cpu.contract.epilogue import specialised
@@ -38,9 +39,12 @@ def _is_dense(spec: Spec, order: Shape | None) -> bool:
 def contraction_work(
     problem: Contraction, operands: Sequence[Array | float], isa: Isa, threads: int
 ) -> Work:
-    """For x and the result. Unless x `is_ready`, it must be copied with its channels last."""
+    """For x, the result, and w in memory order, which is compared with the one that was packed.
+
+    Unless x `is_ready`, it must be copied with its channels last.
+    """
     if not problem.size:
-        return chained([], 2)
+        return chained([], 3)
     (x, *_), (result,), last = problem.specs, problem.results, problem.channels_last
     source, target, before, after = Place(0), Place(1), list[Link](), list[Link]()
     images, rest = x.shape[0], _in_lines(x.nbytes)
@@ -51,9 +55,11 @@ def contraction_work(
         target, shape = Place(SHARED, rest), (images, prod(result.shape[2:]), problem.channels)
         after.append(transposition(target, Place(1), result.type, shape, threads))
     links = [*before, link(Layer(problem, operands), source, target, isa, threads), *after]
+    if (w := np.ravel(operands[1], "K")).size:
+        links.append(comparison(Place(2), w, threads))
     if is_shared_in_vain(links):
         return contraction_work(problem, operands, isa, 1)
-    return chained(links, 2, rest + result.nbytes if before or after else 0)
+    return chained(links, 3, rest + result.nbytes if before or after else 0)
 
 
 def link(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int) -> Link:
