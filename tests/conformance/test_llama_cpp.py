@@ -70,5 +70,10 @@ def test_the_drop_in_takes_what_the_package_takes():
         ours.quantize(x[:, :32], "Q4_K")
     with pytest.raises(NotImplementedError, match="qtype is IQ4_XS"):
         ours.quantize(x, "IQ4_XS")
-    with pytest.raises(ValueError, match="qtype must be"):
-        ours.quantize(x, "Q4_K_M")
+    for scheme in ("Q4_K_M", gguf.LlamaFileType.MOSTLY_Q8_0):
+        for function in (ours.quantize, ours.dequantize):
+            with pytest.raises(ValueError, match="qtype must be"):
+                function(x, scheme)
+    with pytest.raises(TypeError, match="data must be a NumPy array, not list"):
+        ours.quantize(x.tolist(), "F16")
+    assert ours.quant_shape_to_byte_shape(x.shape, types.Q4_K) == ours.quantize(x, "Q4_K").shape

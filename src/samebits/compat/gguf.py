@@ -5,18 +5,31 @@ MXFP4, are left to the package.
 """
 
 from collections.abc import Callable
+from enum import Enum
 from functools import partial
 from typing import Any
 
 import gguf
 import numpy as np
-from gguf import GGMLQuantizationType, LazyNumpyTensor
+from gguf import (
+    GGMLQuantizationType,
+    LazyNumpyTensor,
+    quant_shape_from_byte_shape,
+    quant_shape_to_byte_shape,
+)
 
 from samebits import functions
 from samebits.formats import BLOCKS
 from samebits.params import Dynamic
 
-__all__ = ["GGMLQuantizationType", "QuantError", "dequantize", "quantize"]
+__all__ = [
+    "GGMLQuantizationType",
+    "QuantError",
+    "dequantize",
+    "quant_shape_from_byte_shape",
+    "quant_shape_to_byte_shape",
+    "quantize",
+]
 _GRIDS = {GGMLQuantizationType[format.name]: Dynamic(format.name) for format in BLOCKS}
 _TYPES: dict[object, GGMLQuantizationType] = {
     key: type for type in GGMLQuantizationType for key in (type, type.name)
@@ -42,7 +55,7 @@ def quantize(data: Any, qtype: GGMLQuantizationType | str, importance: Any = Non
         )
     if data.__class__ is LazyNumpyTensor:
         later = partial(quantize, qtype=type, importance=importance)
-        return _lazily(later, data, np.uint8, gguf.quant_shape_to_byte_shape(shape, type))
+        return _lazily(later, data, np.uint8, quant_shape_to_byte_shape(shape, type))
     if isinstance(data, np.ndarray) and data.dtype.kind in "iub":
         data = data.astype(np.float32)
     if importance is not None:
@@ -56,7 +69,7 @@ def dequantize(data: Any, qtype: GGMLQuantizationType | str) -> Any:
     if (grid := _GRIDS.get(type)) is None:
         return _by_the_package(gguf.dequantize, data, type)
     if data.__class__ is LazyNumpyTensor:
-        shape = gguf.quant_shape_from_byte_shape(data.shape, type)
+        shape = quant_shape_from_byte_shape(data.shape, type)
         return _lazily(partial(dequantize, qtype=type), data, np.float32, shape)
     if isinstance(data, np.ndarray) and data.dtype.kind == "i" and data.itemsize == 1:
         data = data.view(np.uint8)
@@ -65,7 +78,9 @@ def dequantize(data: Any, qtype: GGMLQuantizationType | str) -> Any:
 
 def _type(call: str, qtype: GGMLQuantizationType | str) -> GGMLQuantizationType:
     key = qtype.upper() if isinstance(qtype, str) else qtype
-    if not isinstance(key, (str, int, np.integer)) or key not in _TYPES:
+    # LlamaFileType numbers the same names differently: its Q8_0 would be taken for Q5_1.
+    is_other_enum = isinstance(key, Enum) and not isinstance(key, GGMLQuantizationType)
+    if is_other_enum or not isinstance(key, (str, int, np.integer)) or key not in _TYPES:
         raise ValueError(
             f"{call}: qtype must be a GGMLQuantizationType or the name of one, such as "
             f"{', '.join(type.name for type in _GRIDS)}, not {qtype!r}."
@@ -74,6 +89,11 @@ def _type(call: str, qtype: GGMLQuantizationType | str) -> GGMLQuantizationType:
 
 
 def _by_the_package(function: Callable[..., Any], data: Any, type: GGMLQuantizationType) -> Any:
+    if not isinstance(data, np.ndarray | LazyNumpyTensor):
+        raise TypeError(
+            f"{function.__name__}: {type.name} is left to the gguf package, so data must be a "
+            f"NumPy array, not {data.__class__.__name__}."
+        )
     try:
         return function(data, type)
     except NotImplementedError:
