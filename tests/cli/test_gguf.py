@@ -55,6 +55,23 @@ def test_the_command_and_its_report(cli, monkeypatch):
     assert "Not in --imatrix: " in cli(*QUANTIZE, "--imatrix", "imatrix", "--overwrite")
 
 
+@pytest.mark.parametrize("alias", ["Q3_K", "Q4_K", "Q5_K"])
+def test_llama_quantizes_short_names(alias, cli):
+    MODELS["tied"].write(".")
+    cli(*QUANTIZE[:-1], alias.lower())
+    assert blocks.digest(Path("out.gguf").read_bytes()) == blocks.recorded(f"tied, {alias}_M")
+
+
+def test_a_file_is_gguf_whatever_its_name(cli):
+    Model(layers=1).write(".")
+    cli(*QUANTIZE)
+    cli("dequantize", "out.gguf", "wanted.gguf")
+    for name in ("sha256-ab", "qwen2.5-q4"):
+        cli("quantize", "in.gguf", name, *QUANTIZE[3:])
+        cli("dequantize", name, "back.gguf", "--overwrite")
+        assert Path("back.gguf").read_bytes() == Path("wanted.gguf").read_bytes()
+
+
 def test_ignoring_a_tensor_changes_no_other(cli):
     Model().write(".")
     cli(*QUANTIZE)
@@ -135,7 +152,8 @@ def test_what_is_refused_by_name(cli):
         (("out.gguf", "new.gguf", *QUANTIZE[3:]), "already quantized"),
         (("out.gguf", "new.gguf", "--scheme", "Q8_0"), "already quantized, as Q6_K"),
         (("in.gguf", "new.safetensors", *QUANTIZE[3:]), "written as a .gguf file"),
-        ((".", "new.gguf", *QUANTIZE[3:]), "made from a GGUF file"),
+        ((".", "new.gguf", *QUANTIZE[3:]), "Name the model's file, such as in.gguf"),
+        (("in.npy", "new.gguf", *QUANTIZE[3:]), "made from a GGUF file"),
         (("in.gguf", "new.gguf", *QUANTIZE[3:], "--block-size", 32), "blocks are fixed"),
         (("in.gguf", "new.gguf", "--scheme", "IQ4_XS"), "must be one of"),
         (("in.gguf", "new.gguf", "--dialect", "llama.cpp", "--dtype", "Q4_K"), "need a --scheme"),
@@ -169,6 +187,9 @@ def test_importance_that_does_not_fit(cli):
         write_imatrix("imatrix", {DOWN: (sums, counts)})
         assert message in cli.error(*with_imatrix)
     assert "not an importance matrix" in cli.error(*QUANTIZE, "--imatrix", "in.gguf")
+    assert "Give it to --imatrix" in cli.error("quantize", "imatrix", *QUANTIZE[2:])
+    with pytest.raises(TypeError, match="imatrix must be the path of a file, not ndarray"):
+        quantize_checkpoint("in.gguf", "out.gguf", scheme="Q4_0", imatrix=one)
     for data in (b"", b"some text", struct.pack("<ii1sii", 1, 1, b"a", 1, 2**31 - 1)):
         Path("imatrix").write_bytes(data)
         assert "not an importance matrix" in cli.error(*with_imatrix)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable, Iterable
 from numbers import Real
+from os import PathLike
 from pathlib import Path
 
 from samebits.checkpoint.compressed_reader import from_compressed_tensors, settings_of
 from samebits.checkpoint.compressed_writer import COMPRESSED_SCHEMES, to_compressed_tensors
-from samebits.checkpoint.gguf_mix import GGUF_SCHEMES
+from samebits.checkpoint.gguf_mix import GGUF_ALIASES, GGUF_SCHEMES
 from samebits.checkpoint.own_format import VERSION_KEY
 from samebits.checkpoint.own_reader import Dequantizer, own_version
 from samebits.checkpoint.own_writer import Quantizer
@@ -67,6 +68,8 @@ def quantize_checkpoint(
     source, target = Path(source), Path(target)
     if imatrix is not None and (scheme is None or _scheme_name(scheme) not in GGUF_SCHEMES):
         raise ValueError(f"--imatrix goes with a --scheme of GGUF: {', '.join(GGUF_SCHEMES)}.")
+    if not isinstance(imatrix, str | PathLike | None):
+        raise TypeError(f"imatrix must be the path of a file, not {type(imatrix).__name__}.")
     patterns, declared = ([own] if isinstance(own, str) else list(own) for own in (ignore, linear))
     if declared and (scheme is None or _scheme_name(scheme) not in COMPRESSED_SCHEMES):
         raise ValueError(f"--linear goes with a --scheme of {', '.join(COMPRESSED_SCHEMES)}.")
@@ -91,7 +94,7 @@ def quantize_checkpoint(
 
 
 def _scheme_name(scheme: str) -> str:
-    names = {name.lower(): name for name in SCHEMES}
+    names = {name.lower(): GGUF_ALIASES.get(name, name) for name in (*SCHEMES, *GGUF_ALIASES)}
     if not isinstance(scheme, str) or scheme.lower() not in names:
         raise ValueError(f"--scheme must be one of {', '.join(SCHEMES)}, not {scheme!r}.")
     return names[scheme.lower()]
@@ -104,7 +107,7 @@ def _in_own_format(
         raise TypeError("give either a scheme, or params and a dialect.")
     if not isinstance(params, Dynamic):
         raise TypeError(f"params must be a Dynamic, not {type(params).__name__}.")
-    if isinstance(params.dtype, Block) or source.suffix.lower() == ".gguf":
+    if isinstance(params.dtype, Block) or _is_gguf(source):
         raise ValueError(f"GGUF's files and formats need a --scheme: {', '.join(GGUF_SCHEMES)}.")
     dialect = find(dialect, params.dtype).name
     opened = open_folder(source) if source.is_dir() else open_file(source)
@@ -153,13 +156,21 @@ def _to_floats(source: Path, target: Path) -> Conversion:
             return from_compressed_tensors(source)
         old = version == "1"
         return Conversion(open_folder(source, shallow=old), Dequantizer(prefixed=not old))
-    if source.suffix.lower() == ".gguf":
+    if _is_gguf(source):
         from samebits.checkpoint.gguf_reader import from_gguf
 
         return from_gguf(source, target)
     if target.suffix.lower() in (".npz", ".csv", ".gguf"):
         raise ValueError(f"{target}: the output must be a .safetensors or .npy file.")
     return Conversion(open_file(source), Dequantizer(to_npy=target.suffix.lower() == ".npy"))
+
+
+def _is_gguf(path: Path) -> bool:
+    """Ollama's store and Hugging Face's cache name a file by its hash alone."""
+    if (is_named := path.suffix.lower() == ".gguf") or not path.is_file():
+        return is_named
+    with path.open("rb") as file:
+        return file.read(4) == b"GGUF"
 
 
 def _check_quantized_name(target: Path) -> None:

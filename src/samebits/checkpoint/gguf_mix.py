@@ -10,6 +10,7 @@ GGUF_SCHEMES = (
     *("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K_S", "Q3_K_M", "Q3_K_L"),
     *("Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M", "Q6_K"),
 )
+GGUF_ALIASES = {name: f"{name}_M" for name in ("Q3_K", "Q4_K", "Q5_K")}
 ARCHITECTURES = (
     *("llama", "llama4", "llama-embed", "qwen", "qwen2", "qwen2moe", "qwen2vl", "qwen3"),
     *("qwen3moe", "qwen3next", "qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe"),

@@ -29,18 +29,21 @@ from samebits.files.imatrix_file import Imatrix, open_imatrix
 from samebits.files.stored import PIECE_BYTES, Stored, TensorFile, Write, about
 
 _SOURCE_TYPES = ("F32", "F16", "BF16")
+_OTHER_SUFFIXES = (".safetensors", ".npy", ".npz", ".csv")
 _MOST_NOTED_BYTES = 127  # of a path in the metadata
 
 
 def to_gguf(order: Order) -> Conversion:
     if order.block_size is not None:
         raise ValueError(f"--block-size does not go with {order.scheme}, whose blocks are fixed.")
-    if order.source.is_dir() or order.source.suffix.lower() == ".safetensors":
+    if order.source.is_dir() and (inside := min(order.source.glob("*.gguf"), default=None)):
+        raise ValueError(f"{order.source} is a folder. Name the model's file, such as {inside}.")
+    if order.source.is_dir() or order.source.suffix.lower() in _OTHER_SUFFIXES:
         raise ValueError(
             f"{order.source}: {order.scheme} is made from a GGUF file of floats. llama.cpp's "
             "convert_hf_to_gguf.py writes one."
         )
-    if order.target.suffix.lower() in (".safetensors", ".npy", ".npz", ".csv"):
+    if order.target.suffix.lower() in _OTHER_SUFFIXES:
         raise ValueError(f"{order.target}: {order.scheme} is written as a .gguf file.")
     source = open_gguf(order.source)
     imatrix = None if order.imatrix is None else open_imatrix(order.imatrix)
@@ -117,6 +120,8 @@ class _Writer:
 
 
 def _model(source: GgufFile, has_importance: bool) -> Model:
+    if Keys.IMatrix.CHUNK_COUNT in source.values:
+        raise ValueError("it is an importance matrix, not a model. Give it to --imatrix.")
     name = source.first(Keys.General.ARCHITECTURE, str)
     if name not in ARCHITECTURES:
         raise ValueError(
