@@ -31,13 +31,13 @@ def _if_within(code: Value, grid: Grid, gradient: Value) -> Value:
 
 def _code(x: Value, grid: AffineGrid) -> Value:
     scaled = _times(narrowed(x), over(1, grid.scale))
-    if grid.zero_point.type.kind in "iu":  # so the sum is exact, among the codes
+    if grid.measured:  # so the zero point is a code, and the sum is exact among the codes
         return rint(f32(scaled)) + f32(grid.zero_point)
     return promoted(operator.add, in_own_type(rint, scaled), narrowed(grid.zero_point))
 
 
 def _steps(code: Value, grid: AffineGrid) -> Value:
-    if grid.zero_point.type.kind in "iu":
+    if grid.measured:
         return _clamped(code, grid) - f32(grid.zero_point)
     q, zero_point = as_data(_clamped(code, grid), grid), as_data(grid.zero_point, grid)
     return f32(promoted(operator.sub, q, zero_point))
@@ -78,11 +78,11 @@ def int4(x: Value, grid: AffineGrid) -> Value:
 
 
 def int4_backward(dy: Value, x: Value, grid: AffineGrid) -> list[Value]:
-    """The uses are the scale that multiplies and that divides, and the minimum."""
+    """The uses: the middle code's value, the scale in a product and a quotient, and the least."""
     scaled = (x - grid.zero_point) / grid.scale
     of_code = _if_within(rint(scaled), grid, dy * grid.scale)
     steps, dx = _clamped(rint(scaled), grid) - middle_code(grid.codes), of_code / grid.scale
-    return [dx, dy * steps, -of_code * (scaled / grid.scale), -dx]
+    return [dx, dy, dy * steps, -of_code * (scaled / grid.scale), -dx]
 
 
 def float8(x: Value, grid: AffineGrid) -> Value:

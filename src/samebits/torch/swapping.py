@@ -8,14 +8,18 @@ import torch
 
 from samebits.dialects.registry import find
 from samebits.torch.modules import FakeQuantize, LearnableFakeQuantize
+from samebits.torch.qat import MIXINS, OWN_DIALECT, Configured
 from samebits.torch.quantizers import Learned, Observed, Quantizer
 
 M = TypeVar("M", bound=torch.nn.Module)
 
 # torchao has copies of PyTorch's classes, so they are told by name, and torchao is never imported.
-_PACKAGES = ("torch.ao.quantization.", "torchao.quantization.pt2e.")
+_PACKAGES = ("torch.ao.quantization.", "torchao.quantization.pt2e.", "torchao.quantization.qat.")
 _FIXED = ("FakeQuantize", "FusedMovingAvgObsFakeQuantize", "FixedQParamsFakeQuantize")
 _LEARNABLE = ("_LearnableFakeQuantize", "LearnableFakeQuantize")
+_ENDINGS = ("FakeQuantize", "FakeQuantizeBase", "FakeQuantizer", "FakeQuantizerBase")
+# These only hold fake-quantizers. Other such layers, as for MX and NVFP4, quantize by themselves.
+_HOLDERS = ("FakeQuantizedLinear", "FakeQuantizedEmbedding")
 _OBSERVERS = (
     "MinMaxObserver",
     "MovingAverageMinMaxObserver",
@@ -27,9 +31,9 @@ _OBSERVERS = (
 def swap(model: M, dialect: str | None = None) -> M:
     """Make every fake-quantizer of a prepared model use `dialect`, in place.
 
-    With no dialect they keep PyTorch's arithmetic, that of whichever device they run on.
-    Modules keep their identity, their buffers and their parameters. If any of them cannot be
-    reproduced, none is changed.
+    With no dialect they keep their arithmetic: `torchao-qat` for those of torchao's `QATConfig`,
+    and otherwise PyTorch's on whichever device they run on. Modules keep their identity, their
+    buffers and their parameters. If any of them cannot be reproduced, none is changed.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"swap: model must be a torch.nn.Module, not {type(model).__name__}.")
@@ -40,13 +44,17 @@ def swap(model: M, dialect: str | None = None) -> M:
     obstacles = [
         f"{name or 'the model'} ({type(module).__name__}) {obstacle}"
         for name, module in found.items()
-        if (obstacle := _obstacle(module))
+        if (obstacle := _obstacle(module, dialect))
     ]
     if obstacles:
         raise ValueError(f"swap: cannot reproduce these fake-quantizers: {'; '.join(obstacles)}.")
     for module in found.values():
         if isinstance(module, Quantizer):
             module._set_up(dialect, *module._chosen)
+        elif _mixin_of(module):
+            if not isinstance(module, Configured):
+                module.__class__ = _swapped_class(module.__class__)
+            module._set_up(dialect)
         else:
             fused = type(module).__name__.startswith("Fused")
             module.__class__ = _swapped_class(module.__class__)
@@ -77,7 +85,7 @@ def _is_fake_quantizer(module: torch.nn.Module) -> bool:
         getattr(module, "original_name", "")
     ]
     return any(
-        name.endswith(("FakeQuantize", "FakeQuantizeBase", "FakeQuantizer", "FakeQuantizerBase"))
+        name.endswith(_ENDINGS) or (name.endswith(_HOLDERS) and set(_HOLDERS).isdisjoint(names))
         for name in names
     )
 
@@ -86,9 +94,17 @@ def _is_upstream(module: torch.nn.Module, names: tuple[str, ...]) -> bool:
     return type(module).__name__ in names and type(module).__module__.startswith(_PACKAGES)
 
 
-def _obstacle(module: Any) -> str | None:
+def _mixin_of(module: torch.nn.Module) -> type[Configured] | None:
+    if isinstance(module, Configured):
+        return type(module)
+    return MIXINS[type(module).__name__] if _is_upstream(module, tuple(MIXINS)) else None
+
+
+def _obstacle(module: Any, dialect: str | None) -> str | None:
     if isinstance(module, Quantizer):
         return None
+    if (mixin := _mixin_of(module)) and "forward" not in vars(module):
+        return mixin.obstacle(module.config, dialect or OWN_DIALECT)
     if not _is_upstream(module, _FIXED + _LEARNABLE) or "forward" in vars(module):
         return "has a forward pass of its own"
     observer = module.activation_post_process
@@ -103,6 +119,9 @@ def _obstacle(module: Any) -> str | None:
 @cache
 def _swapped_class(original: type) -> type:
     """A subclass of the original, since convert steps look for their own."""
+    pickled = {"__reduce_ex__": lambda self, protocol: (_blank, (original,), self.__getstate__())}
+    if original.__name__ in MIXINS:
+        return type(original.__name__, (MIXINS[original.__name__], original), pickled)
     learns = original.__name__ in _LEARNABLE
     ours, mixin = (LearnableFakeQuantize, Learned) if learns else (FakeQuantize, Observed)
     if issubclass(ours, original):
@@ -111,9 +130,8 @@ def _swapped_class(original: type) -> type:
         "_swapped_to": ours,
         "_jit_override_qualname": f"__torch__.{original.__module__}.{original.__name__}",
         "__module__": ours.__module__,
-        "__reduce_ex__": lambda self, protocol: (_blank, (original,), self.__getstate__()),
     }
-    return type(ours.__name__, (mixin, original), members)
+    return type(ours.__name__, (mixin, original), members | pickled)
 
 
 def _blank(original: type) -> Any:
