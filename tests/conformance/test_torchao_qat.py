@@ -18,7 +18,7 @@ import samebits as sb
 from samebits.torch import swap
 from tests.runtimes.weights import compressed_tensors, to_numpy, to_torch
 from tests.support import weights
-from tests.support.bits import assert_same_bits
+from tests.support.bits import assert_close_sums, assert_same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 Intx, Float8 = qat.IntxFakeQuantizeConfig, qat.Float8FakeQuantizeConfig
@@ -81,6 +81,17 @@ def test_the_function_equals_the_module(real):
     function = nn.Module()
     function.forward = lambda x: sb.fake_quantize(x, sb.Dynamic("int4", 1, 32, True), "torchao-qat")
     assert_same(both_passes(function, x), wanted)
+
+
+def test_the_float8_function_equals_the_module_but_for_a_sum_at_each_peak():
+    x = torch.randn(16, 64, generator=torch.manual_seed(0))
+    y, dx = both_passes(qat.FakeQuantizerBase.from_config(Float8()), x)
+    function = nn.Module()
+    function.forward = lambda x: sb.fake_quantize(x, sb.Dynamic("float8_e4m3fn", 0), "torchao-qat")
+    own_y, own_dx = both_passes(function, x)
+    within = x.abs() < x.abs().amax(1, keepdim=True)
+    assert_same([own_y, own_dx[within]], [y, dx[within]])
+    assert_close_sums(own_dx[~within], dx[~within], 100 * 64)
 
 
 class Block(nn.Module):

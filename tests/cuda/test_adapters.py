@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from cuda.bindings import driver as real_driver
+from torchao.quantization import qat
 
 import samebits as sb
 from samebits.arrays.jax import primitive
@@ -20,10 +21,11 @@ from samebits.arrays.xla import abi, handlers
 from samebits.compiler.cuda import driver, launcher
 from samebits.operators.quantizing import QUANTIZE
 from samebits.operators.request import Request
-from samebits.torch import FakeQuantize, LearnableFakeQuantize
+from samebits.torch import FakeQuantize, LearnableFakeQuantize, swap
 from tests.cuda.simulator import simulated_driver
 from tests.runtimes.pytorch import to_numpy, to_torch
 from tests.support import calls
+from tests.support.bits import assert_same_bits
 from tests.support.frameworks import assert_same_as_numpy
 
 STREAM = 0x5EED
@@ -90,6 +92,23 @@ def test_modules_train_as_on_the_cpu_without_waiting(kind, axis, gpu):
     assert launched_on(gpu) == {(1, STREAM)}
 
 
+@pytest.mark.parametrize(
+    "config",
+    [qat.Float8FakeQuantizeConfig(), qat.IntxFakeQuantizeConfig(torch.int4, group_size=16)],
+    ids=["float8", "int4"],
+)
+def test_torchao_modules_train_as_on_the_cpu_without_waiting(config, gpu):
+    module, results = swap(qat.FakeQuantizerBase.from_config(config)), []
+    for place in (contextlib.nullcontext, torch_on_gpu):
+        x = to_torch(calls.tensor((9, 32), finite=True), True)
+        with place():
+            y = module(x)
+            y.backward(x.detach())
+        results.append([y, x.grad])
+    assert all(map(torch.equal, *results))
+    assert launched_on(gpu) == {(1, STREAM)}
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_a_frozen_observer_reads_nothing(axis, gpu):
     """Any read of this tensor is misaligned, which the simulator reports."""
@@ -148,6 +167,10 @@ def test_cupy(gpu):
     with mock.patch.dict(sys.modules, cupy=cupy):
         for call in CALLS:
             assert_same_as_numpy(call, to_cupy, lambda result: result.host, CupyArray)
+        x, dynamic = calls.tensor((9, 40), finite=True), sb.Dynamic("nvfp4")
+        q, wanted = (sb.quantize(own, dynamic, "modelopt") for own in (to_cupy(x), x))
+        assert_same_bits(q.codes.host, wanted.codes.view(np.uint8))  # CuPy has only the bits
+        assert_same_bits(sb.dequantize(q, "modelopt").host, sb.dequantize(wanted, "modelopt"))
         with pytest.raises(ValueError, match="on GPU 1"):
             sb.quantize(to_cupy(np.ones(3)), sb.Affine(to_cupy(np.ones(1), ordinal=0)), "pytorch")
     assert launched_on(gpu) == {(1, STREAM)}

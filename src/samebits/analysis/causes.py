@@ -20,8 +20,9 @@ from samebits.analysis.roundings import RULES, Rounding
 from samebits.analysis.steps import Route, does, same_number
 from samebits.analysis.subject import Subject, group_at, zero_code
 from samebits.compiler.reference import evaluate
+from samebits.formats import Float
 from samebits.formula import F32, F64, FLOATS, Value
-from samebits.formula.types import Array, Shape
+from samebits.formula.types import U8, Array, Shape
 from samebits.formula.value import Level, argument
 
 _PARTS = ("zero", "before", "rule", "after")
@@ -90,7 +91,10 @@ def causes(subject: Subject, first: Route, other: Route, at: Shape = (0,)) -> di
     def are_exchanged(one: Route, two: Route) -> bool:
         return same_number(one.outcome, other.outcome) and same_number(two.outcome, first.outcome)
 
-    if first.rounding and other.rounding:
+    if isinstance(codes := subject.grid.dtype, Float):
+        if rule := _float_rule((first, other), codes):
+            return {"rule": rule}
+    elif first.rounding and other.rounding:
         a = Side.of(subject, first, first.rounding, at)
         b = Side.of(subject, other, other.rounding, at)
 
@@ -112,6 +116,31 @@ def causes(subject: Subject, first: Route, other: Route, at: Shape = (0,)) -> di
                     return found
     ends = _narrowed(first, other, (first.end, other.end), are_exchanged)
     return {"whole": Cause(ends, contrast((first, other), ends)[0])}
+
+
+def _float_rule(routes: Pair[Route], codes: Float) -> Cause | None:
+    """If they take zeros of other signs, or reach one tie and then take either neighbour."""
+    casts = [[v for v in r.same if v.type == codes.storage and v.level] for r in routes]
+    if not all(casts):
+        return None
+    (first, other), a, b = routes, casts[0][-1], casts[1][-1]
+    mine, theirs, steps = first.known[a], other.known[b], (first.same[a], other.same[b])
+    tie, bits = (float(mine) + float(theirs)) / 2, [int(own.view(U8)) for own in (mine, theirs)]
+    if mine == theirs and bits[0] != bits[1]:
+        signs = (
+            f"{first.dialect} codes it as {number(mine)}, and {other.dialect} as {number(theirs)}"
+        )
+        return Cause(steps, f"{signs}: only the sign of the zero differs.")
+    reached = (any(same_number(own, tie) for own in route.known.values()) for route in routes)
+    if abs(bits[0] - bits[1]) != 1 or not all(reached):
+        return None
+    odd = "toward zero" if min(bits) % 2 else "away from zero"
+    rules = [odd if own % 2 else "to even" for own in bits]
+    return Cause(
+        steps,
+        f"{first.dialect} rounds the tie at {tie} {rules[0]}, where {other.dialect} rounds it "
+        f"{rules[1]}: {number(mine)} against {number(theirs)}.",
+    )
 
 
 def _narrowed(

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from samebits.analysis.roundings import ADDING_A_HALF, RULES, rounding_at
 from samebits.dialects.fixed_point import shift_ties_up
 from samebits.formats import Int
-from samebits.formula import F16, F32, F64, FLOATS, Value, cast, fma, i64
+from samebits.formula import F16, F32, F64, FLOATS, Value, bitcast, cast, equal, fma, i64, where
 from samebits.formula.graph import Graph, steps_to, substitute, without_shortcuts
 from samebits.formula.op import Op
-from samebits.formula.types import Type, bfloat16
+from samebits.formula.types import I32, SMALL_FLOATS, Type, bfloat16
 from samebits.formula.value import Level, node
 
 _EARLY, _ON_PARAMETERS = ", before the last shift", ", in a step on the parameters"
@@ -50,6 +50,8 @@ def _rewrites(graph: Graph) -> Iterator[Rewrite]:
     yield "saturation", "wrap around below the lowest code", partial(_wrapped, Op.MIN)
     yield "saturation", "do not saturate", lambda step: _clamped(step)[0]
     yield "tie rule", "round once instead of twice, with ties up", _rounded_once
+    yield "tie rule", "round ties toward zero", partial(_off_float_ties, 1)
+    yield "tie rule", "round ties away from zero", partial(_off_float_ties, 0)
     for rule in RULES:
         yield "tie rule", rule, partial(_rounded_by, rule)
     yield "reciprocal", "divide by the scale, instead of multiplying by its reciprocal", _divide
@@ -98,6 +100,15 @@ def _rounded_by(rule: str, step: Value) -> Value | None:
     if own.bits is not None and (step.level < Level.ELEMENT or rule == ADDING_A_HALF):
         return None
     return cast(RULES[rule](own.position), step.type)
+
+
+def _off_float_ties(inward: int, step: Value) -> Value | None:
+    """The last bit of a tie between float codes is 0, so this moves nothing else across one."""
+    if step.op is not Op.CAST or step.type not in SMALL_FLOATS or step.level < Level.ELEMENT:
+        return None
+    bits = bitcast(step.args[0], I32)
+    moved = where(equal(step.args[0], 0), bits, bits - inward | 1)
+    return cast(bitcast(moved, F32), step.type)
 
 
 def _rounded_once(step: Value) -> Value | None:

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.analysis.moving import ends, moves
-from samebits.analysis.report import Report, Table, listed, number, plain, skips
+from samebits.analysis.report import Report, Table, by_runtime, number, plain, skips
+from samebits.analysis.scales import Peaks, Scales
 from samebits.analysis.subject import Grid, Subject, dialect_names, differs, parameters
+from samebits.formats import Int
 from samebits.formula import FLOATS
 from samebits.formula.types import Array
 
@@ -26,6 +28,7 @@ class Example(NamedTuple):
     result: Any
     params: Grid  # the element's own, as `explain` takes it
     input_params: tuple[Grid, ...]
+    peaks: Peaks | None = None  # if each dialect chose its own scale
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Difference:
     """How a dialect's results differ from the baseline's."""
 
     count: int = 0
+    scales: int = 0  # where each dialect chooses its own; a tensor's scale counts too
     largest: float = 0
     examples: list[Example] = field(default_factory=list)
     along_range: Array = field(default_factory=lambda: np.zeros(BINS, np.int64))
@@ -40,17 +44,22 @@ class Difference:
     # Dialects agree with each other if they differ from the baseline in the same way.
     fingerprint: tuple[int, int] = (0, 1)
 
+    def note(self, evidence: bytes) -> None:
+        crc, adler = self.fingerprint
+        self.fingerprint = zlib.crc32(evidence, crc), zlib.adler32(evidence, adler)
+
 
 class Comparison(Report):
     """Differences are counted against the first dialect, which is the `baseline`."""
 
     def __init__(self, op: str, dialects: Sequence[str]) -> None:
-        self.op, self.size, self.tensors = op, 0, 0
+        self.op, self.size, self.tensors, self.scales = op, 0, 0, 0
         self.differences = {name: Difference() for name in dialects}
         self.skipped: dict[str, str] = {}
         self.moved: list[str] = []
         self.spans: set[tuple[float, float]] = set()  # what each tensor's `along_range` covers
         self.preface = self.postscript = ""
+        self.shows_grids = True
 
     @property
     def baseline(self) -> str:
@@ -60,19 +69,25 @@ class Comparison(Report):
     def groups(self) -> list[list[str]]:
         """The dialects that agree on every element, nearest to the baseline first."""
         groups: dict[Any, list[str]] = {}
-        for name, difference in sorted(self.differences.items(), key=lambda item: item[1].count):
-            groups.setdefault((difference.count, difference.fingerprint), []).append(name)
+        for name in sorted(self.differences, key=self._distance):
+            key = self._distance(name), self.differences[name].fingerprint
+            groups.setdefault(key, []).append(name)
         return list(groups.values())
 
+    def _distance(self, name: str) -> tuple[int, int]:
+        return self.differences[name].count, self.differences[name].scales
+
     def include(self, subject: Subject, tensor: str | None = None) -> None:
-        baseline = None
+        baseline, first = None, subject
         for names, result in subject.outcomes(list(self.differences), self.skipped):
             if baseline is None:
-                baseline = np.asarray(result, order="C")
+                baseline, first = np.asarray(result, order="C"), subject.measured(names[0])
                 if self.size and self.baseline not in names:
                     raise ValueError(f"{self.baseline} cannot run: {self.skipped[self.baseline]}")
             else:
                 self._count(subject, tensor, names, baseline, result)
+                if subject.measures:
+                    self._count_scales(first, subject.measured(names[0]), names)
             del result
         for name in self.skipped:
             self.differences.pop(name, None)
@@ -81,6 +96,16 @@ class Comparison(Report):
         self.spans.add(_span(subject.grid, baseline))
         self.size += baseline.size
         self.tensors += 1
+        if subject.measures:
+            self.scales += Scales.of(first.grid).size
+
+    def _count_scales(self, baseline: Subject, other: Subject, names: list[str]) -> None:
+        own = Scales.of(other.grid)
+        if count := own.distance(Scales.of(baseline.grid)):
+            evidence = own.groups.tobytes() + repr((self.tensors, own.of_tensor)).encode()
+            for difference in map(self.differences.__getitem__, names):
+                difference.scales += count
+                difference.note(evidence)
 
     def _count(
         self, subject: Subject, tensor: str | None, names: list[str], baseline: Array, result: Array
@@ -105,8 +130,7 @@ class Comparison(Report):
                 difference.largest = max(difference.largest, largest)
                 difference.examples = (difference.examples + examples)[:EXAMPLES]
                 difference.along_range += counts
-                crc, adler = difference.fingerprint
-                difference.fingerprint = zlib.crc32(evidence, crc), zlib.adler32(evidence, adler)
+                difference.note(evidence)
                 if tensor is not None:
                     difference.by_tensor[tensor] = difference.by_tensor.get(tensor, 0) + where.size
 
@@ -119,38 +143,38 @@ class Comparison(Report):
         parts: list[str | Table] = [
             f"{self.op} of {scope} in {len(self.differences)} dialects: {verdict}."
         ]
-        header = ("dialects that agree", f"differ from {self.baseline}", "at most", "for example")
+        header = ("dialects that agree", ["differ from", self.baseline], "at most", "for example")
+        if self.scales:
+            header = (*header[:2], "scales that do", header[3])
         parts.append(Table(header, [self._row(group) for group in groups]))
         if self.moved:
-            parts.append(
-                f"* Moved the grid, so its differences are not only rounding: {listed(self.moved)}."
-            )
+            parts.append("* Moved the grid, so its differences are not only rounding.")
         parts += skips(self.skipped)
         return [part for part in (self.preface, *parts, self.postscript) if part]
 
     def _row(self, group: list[str]) -> tuple[object, ...]:
-        names, difference = (
-            [name + "*" * (name in self.moved) for name in group],
-            self.differences[group[0]],
-        )
+        runtimes = by_runtime(name + "*" * (name in self.moved) for name in group)
+        names, difference = list(map(", ".join, runtimes.values())), self.differences[group[0]]
+        scales = _share(difference.scales, self.scales)
         if not difference.count:
-            return names, "-", "-", "-"
-        tensor, at, inputs, baseline, result, grid, _ = difference.examples[0]
+            return names, "-", scales, "-"
+        tensor, at, inputs, baseline, result, grid, _, peaks = difference.examples[0]
+        given = {"peak": peaks.peak} if peaks else parameters(grid)
         source = ", ".join(map(number, inputs)) or list(at)
         example = [
             f"{source} gives {number(result)}, not {number(baseline)}",
-            ", ".join(f"{name} {number(value)}" for name, value in parameters(grid).items()),
+            *[", ".join(f"{name} {number(own)}" for name, own in given.items())] * self.shows_grids,
             *[f"at {tensor}{list(at)}"] * bool(tensor),
         ]
-        part = difference.count / self.size
-        share = f"{difference.count:,}" + (f" ({part:.1%})" if part >= 0.001 else "")
-        return names, share, f"{difference.largest:g}", example
+        third = scales if self.scales else f"{difference.largest:g}"
+        return names, _share(difference.count, self.size), third, example
 
     def to_dict(self) -> dict[str, Any]:
         groups = [
             {
                 "dialects": group,
                 "differing": own.count,
+                "differing_scales": own.scales if self.scales else None,
                 "largest_difference": own.largest,
                 "examples": own.examples,
                 "along_range": own.along_range,
@@ -173,11 +197,21 @@ class Comparison(Report):
 def compare(
     x: Any, params: Any, dialects: Sequence[str] | None = None, op: str = "quantize", **options: Any
 ) -> Comparison:
-    """Run `op` in each dialect, on one grid. A `Dynamic` is measured once, as `pytorch` does."""
+    """Run `op` in each dialect, on one grid.
+
+    A `Dynamic` of integers is measured once, as `pytorch` does. In a float format each dialect
+    chooses its own scales, which are compared too.
+    """
     subject = Subject.of("compare", x, params, op, **options)
     comparison = Comparison(subject.op.name, dialect_names("compare", dialects))
     comparison.include(subject)
     return comparison
+
+
+def _share(count: int, whole: int) -> str:
+    if not count:
+        return "-"
+    return f"{count:,}" + (f" ({count / whole:.1%})" if count / whole >= 0.001 else "")
 
 
 def _example(
@@ -187,6 +221,9 @@ def _example(
     if subject.op.binder:
         sources = subject.grids[: len(subject.op.coded)]
         return Example(tensor, at, (), baseline[at], result[at], subject.grid, sources)
+    if subject.measures:
+        value, peaks = subject.tensors[0][at], Peaks.of(subject, at)
+        return Example(tensor, at, (value,), baseline[at], result[at], subject.grid, (), peaks)
     element = subject.element(at)
     inputs = tuple(source[0] for source in element.tensors)
     *input_params, params = element.grids
@@ -196,5 +233,6 @@ def _example(
 def _span(grid: Grid, results: Array) -> tuple[float, float]:
     if results.dtype not in FLOATS:
         return grid.dtype.min, grid.dtype.max + 1
-    values = np.concatenate(ends(grid))
+    is_whole = isinstance(grid.dtype, Int)
+    values = np.concatenate(ends(grid)) if is_whole else results[np.isfinite(results)]
     return float(values.min(initial=0)), float(values.max(initial=0)) or 1.0

@@ -12,6 +12,7 @@ from samebits.analysis.contrast import Pair
 from samebits.analysis.moving import moves
 from samebits.analysis.report import Report, Table, listed, number, plain, skips
 from samebits.analysis.saturation import loss
+from samebits.analysis.scales import Peaks, choice, scale_steps
 from samebits.analysis.steps import Route, Step
 from samebits.analysis.subject import Subject, dialect_names, differs, one_group
 from samebits.arguments import index_argument
@@ -94,9 +95,10 @@ def explain(
     """Each dialect is set against the first. The default is all that can run.
 
     For a layer, `at` is the element of its result: by default, the first at which they differ.
+    So it is for a block or a tensor in a `Dynamic` float format, whose scales are explained too.
     """
     subject = Subject.of("explain", value, params, op, **options)
-    is_whole = subject.op.binder is not None or at is not None
+    is_whole = subject.op.binder is not None or at is not None or subject.measures
     subject = subject if is_whole else _one_value(subject)
     names, skipped = dialect_names("explain", dialects), dict[str, str]()
     if dialects is None:
@@ -104,6 +106,8 @@ def explain(
     wholes = {name: subject.run(name) for name in names if name not in skipped}
     place = _place(at, list(wholes.values()))
     results = {name: np.asarray(whole[place]) for name, whole in wholes.items()}
+    if subject.measures:
+        return _with_scales(subject, place, results, skipped)
     routes = {name: Route.of(subject, name, place) for name in results}
     first, *others = results
     partings = [
@@ -118,6 +122,28 @@ def explain(
     return Explanation(
         subject.op.name, inputs, steps, results, partings, skipped, place if is_whole else None
     )
+
+
+def _with_scales(
+    subject: Subject, at: Shape, results: dict[str, Array], skipped: dict[str, str]
+) -> Explanation:
+    """Each dialect's steps start from the peaks, and go on from the scale that it chose."""
+    peaks, (first, *others) = Peaks.of(subject, at), results
+    own = {name: subject.measured(name).element(at) for name in results}
+    routes = {name: Route.of(own[name], name) for name in results}
+    chosen = {name: scale_steps(peaks, own[name].grid) for name in results}
+    partings = []
+    for name in others:
+        start = len(chosen[name])
+        if sentence := choice((first, name), (own[first].grid, own[name].grid), peaks):
+            partings.append(Parting(name, start - 1, start - 1, sentence))
+        elif differs(results[first], results[name]):
+            _, *places, sentence = _parting(own[first], (0,), routes[first], routes[name])
+            mine, theirs = (None if place is None else start + place for place in places)
+            partings.append(Parting(name, mine, theirs, sentence))
+    steps = {name: [*chosen[name], *routes[name].steps.values()] for name in results}
+    inputs = (subject.tensors[0][at],)
+    return Explanation(subject.op.name, inputs, steps, results, partings, skipped, at)
 
 
 def reason(subject: Subject, at: Shape, first: str, other: str) -> str:

@@ -11,10 +11,13 @@ from samebits.arrays.buffers import release_memory
 from samebits.checkpoint.convert import restored_tensors
 from samebits.files.reading import read_array, split_selector
 from samebits.files.stored import about
+from samebits.formats import Float
+from samebits.formula.types import bfloat16
 from samebits.operators.operator import REALS
 from samebits.params import Affine, Dynamic
 
 ON_FLOATS = [op for op in comparable() if list(op.tensors.values()) == [REALS]]
+_OWN_SCALES = "Each dialect chooses its own {} scales."
 
 
 def _empty(dialects: Sequence[str] | None, op: str) -> Comparison:
@@ -25,6 +28,12 @@ def _empty(dialects: Sequence[str] | None, op: str) -> Comparison:
 def compare_sample(dynamic: Dynamic, dialects: Sequence[str] | None, op: str) -> Comparison:
     """Data that was quantized before sits on ties, where fresh floats seldom do."""
     comparison, codes = _empty(dialects, op), dynamic.dtype
+    comparison.postscript = "To check your own tensors, give a file."
+    if isinstance(codes, Float):
+        weights = np.random.default_rng(0).normal(0, 0.02, (128, 256)).astype(bfloat16())
+        comparison.include(Subject.of("compare", weights, dynamic, op))
+        comparison.preface = f"A sample: random bfloat16 weights. {_OWN_SCALES.format(codes)}"
+        return comparison
     pixels = (np.arange(256, dtype=np.float32) / 255).reshape(16, 16)
     middle = (codes.min + codes.max + 1) // 2
     zero_point = middle if dynamic.symmetric else max(middle - 1, codes.min)
@@ -34,7 +43,7 @@ def compare_sample(dynamic: Dynamic, dialects: Sequence[str] | None, op: str) ->
         f"A sample: the 8-bit pixels k/255, on {codes} with scale 2/255 and zero point "
         f"{zero_point}."
     )
-    comparison.postscript = "To check your own tensors, give a file."
+    comparison.shows_grids = False
     return comparison
 
 
@@ -67,4 +76,6 @@ def compare_file(
         f"Each tensor has one {dynamic.dtype} grid for all dialects, measured as {MEASURED_BY} "
         "does."
     )
+    if comparison.scales:
+        comparison.preface = _OWN_SCALES.format(dynamic.dtype)
     return comparison

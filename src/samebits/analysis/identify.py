@@ -1,38 +1,28 @@
 """Which dialect gave some observed outputs."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samebits.analysis.aiming import aimed
-from samebits.analysis.changes import Change, single_changes
-from samebits.analysis.focus import Focus, focus
-from samebits.analysis.probes import probes, separating, spread
+from samebits.analysis.fixes import Fix, fix, fix_with_scales
+from samebits.analysis.probes import probes, separating
 from samebits.analysis.report import Report, Table, listed, number, plain, skips
+from samebits.analysis.scale_probes import measured_probes
+from samebits.analysis.scales import Peaks, Scales
 from samebits.analysis.subject import Subject, as_numpy, codes_of, dialect_names, differs, one_group
-from samebits.formats import Int
-from samebits.formula.graph import Graph
+from samebits.formats import format_of
 from samebits.formula.types import Array, Shape
 from samebits.operators.operator import Gives
-from samebits.operators.quantizing import QUANTIZE
-
-_TRIED_FIRST = 16
-
-
-class Fix(NamedTuple):
-    dialect: str
-    kind: str
-    description: str
 
 
 class Probe(NamedTuple):
     inputs: tuple[Any, ...]
     results: dict[str, Any]
     at: Shape | None = None  # in the result of a layer, whose inputs are whole tensors
+    peaks: Peaks | None = None  # that the input needs beside it, if its scale is measured
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,8 +63,8 @@ class Identification(Report):
                 f"{self.change.description}."
                 if self.change
                 else "No single change of saturation, range of codes, tie rule, reciprocal, zero "
-                "point or precision makes one match. Check the grid, and that the inputs kept all "
-                "their digits."
+                "point, precision or measured scale makes one match. Check the grid, and that the "
+                "inputs kept all their digits and their type."
             )
         counts = [count for count in dict.fromkeys(self.differing.values()) if count]
         rows = [
@@ -88,7 +78,7 @@ class Identification(Report):
         if not self.probes:
             return ["No input was found that tells them apart on this grid."]
         rows = []
-        for index, (inputs, results, at) in enumerate(self.probes):
+        for index, (inputs, results, at, peaks) in enumerate(self.probes):
             shown = {name: number(result) for name, result in results.items()}
             outcomes = [
                 f"{value}: {', '.join(name for name in shown if shown[name] == value)}"
@@ -98,10 +88,13 @@ class Identification(Report):
                 f"separating_inputs[{index}] in the JSON",
                 f"at {list(at or ())} of the result",
             ]
-            rows.append((", ".join(map(number, inputs)) if at is None else whole, outcomes))
+            beside = peaks._asdict().items() if peaks else ()
+            single = [", ".join(map(number, inputs))]
+            single += (f"{name} {number(own)}" for name, own in beside if own is not None)
+            rows.append((single if at is None else whole, outcomes))
         return [
             "These inputs would tell them apart"
-            + " (per channel, in the first)" * (self.probes[0].at is None)
+            + " (per channel, in the first)" * (not (self.probes[0].at or self.probes[0].peaks))
             + ":",
             Table(("input", "outputs"), rows),
         ]
@@ -124,20 +117,35 @@ class Identification(Report):
 def identify(
     x: Any, observed: Any, params: Any, op: str = "quantize", **options: Any
 ) -> Identification:
-    """Find the dialects that give `observed` for the input `x`."""
+    """Find the dialects that give `observed` for the input `x`.
+
+    In a `Dynamic` float format each chooses its own scales. If `observed` is a `Quantized`, or a
+    pair of codes and scales, those count among the outputs.
+    """
     subject, skipped = Subject.of("identify", x, params, op, **options), dict[str, str]()
-    expected, distances = None, []
+    expected, distances, given, scales = None, [], None, None
+    if subject.measures and isinstance(observed, tuple) and len(observed) == 2:
+        observed, given = observed
     for names, result in subject.outcomes(dialect_names("identify", None), skipped):
         expected = _observed(subject, observed, result) if expected is None else expected
-        distances.append((int(differs(result, expected).sum()), names))
+        count = differs(result, expected).sum()
+        if given is not None:
+            own = subject.measured(names[0]).grid
+            scales = scales or Scales.observed(given, own)
+            count += scales.distance(Scales.of(own))
+        distances.append((int(count), names))
     assert expected is not None
     distances.sort(key=lambda pair: pair[0])
     differing = {name: count for count, names in distances for name in names}
-    report = Identification(subject.op.name, expected.size, differing, skipped)
+    size = expected.size + (scales.size if scales else 0)
+    report = Identification(subject.op.name, size, differing, skipped)
     if len(report.matches) > 1:
         return replace(report, probes=_probes(subject, report.matches))
     if not report.matches:
-        return replace(report, change=_fix(subject, [n[0] for _, n in distances], expected))
+        nearest = [names[0] for _, names in distances]
+        if subject.measures:
+            return replace(report, change=fix_with_scales(subject, nearest, expected, scales))
+        return replace(report, change=fix(subject, nearest, expected))
     return report
 
 
@@ -149,7 +157,7 @@ def _observed(subject: Subject, observed: Any, like: Array) -> Array:
     # Codes outside the grid's range are evidence that the range is wrong.
     holds_codes = subject.op.gives is Gives.CODES
     array = (
-        codes_of(observed, Int.of(like.dtype), name) if holds_codes else as_numpy(observed, name)
+        codes_of(observed, format_of(like.dtype), name) if holds_codes else as_numpy(observed, name)
     )
     squeezed = [tuple(n for n in shape if n != 1) for shape in (array.shape, like.shape)]
     if array.size != like.size or (squeezed[0] != squeezed[1] and min(map(len, squeezed)) > 1):
@@ -159,57 +167,24 @@ def _observed(subject: Subject, observed: Any, like: Array) -> Array:
     return array.astype(like.dtype, copy=False).reshape(like.shape)
 
 
-def _fix(subject: Subject, dialects: list[str], expected: Array) -> Fix | None:
-    """Any few outputs fit their own range, so that change comes last."""
-    for changes in (_other_steps, _other_codes):
-        for dialect in dialects:
-            # Nearly every change fails on a few of the outputs that are wrong, which is quick.
-            wrong = spread(differs(subject.run(dialect), expected), _TRIED_FIRST)
-            places = [np.unravel_index(index, expected.shape) for index in wrong]
-            few = focus(subject.problem(dialect), subject.operands, places)
-            for kind, description, graph in changes(subject, dialect, few, expected):
-                if not (
-                    differs(few.results(graph.outputs), expected.flat[wrong]).any()
-                    or differs(
-                        subject.interpret(dialect, few.restored(graph.outputs)), expected
-                    ).any()
-                ):
-                    return Fix(dialect, kind, description)
-    return None
-
-
-def _other_steps(subject: Subject, dialect: str, few: Focus, expected: Array) -> Iterator[Change]:
-    return single_changes(Graph(few.plain(subject.problem(dialect).graph.outputs)))
-
-
-def _other_codes(subject: Subject, dialect: str, few: Focus, expected: Array) -> Iterator[Change]:
-    """A narrow range, the whole type's, or what a fused activation leaves."""
-    *sources, grid = subject.grids
-    if grid is not subject.grid:
-        return
-    (first, second), given, whole = grid._values, Int.of(grid.dtype), Int.of(grid.dtype.storage)
-    if subject.op.gives is Gives.FLOATS:
-        expected = Subject(QUANTIZE, (expected,), (grid,)).interpret(dialect)
-    lows = (given.min, given.min + 1, int(expected.min()), given.min - 1, whole.min)
-    for low, high in dict.fromkeys(product(lows, (given.max, int(expected.max()), whole.max))):
-        if whole.min <= low < high:
-            with suppress(ValueError):  # The zero point is not among them.
-                codes = Int(low, high, given.storage)
-                other = type(grid)(first, second, codes, grid.axis, grid.block_size)
-                graph = replace(subject, grids=(*sources, other)).problem(dialect).graph
-                graph = Graph(few.plain(graph.outputs))
-                yield Change("range of codes", f"use the codes {low}..{high}", graph)
-
-
 def _probes(subject: Subject, dialects: list[str]) -> tuple[Probe, ...]:
     if subject.op.binder:
         return tuple(_layer_probes(aimed(subject, dialects[0], dialects)[0], dialects))
+    if subject.measures:
+        return tuple(_scale_probes(measured_probes(subject, dialects[0])[0], dialects))
     subject = replace(subject, grids=tuple(map(one_group, subject.grids)))
     subject, _ = probes(subject, dialects[0], dialects)
     return tuple(
         Probe(tuple(tensor[index] for tensor in subject.tensors), results)
         for index, results in separating(subject, dialects).items()
     )
+
+
+def _scale_probes(subject: Subject, dialects: list[str]) -> Iterator[Probe]:
+    (x,) = subject.tensors
+    for index, results in separating(subject, dialects).items():
+        at = tuple(map(int, np.unravel_index(index, x.shape)))
+        yield Probe((x[at],), results, peaks=Peaks.of(subject, at))
 
 
 def _layer_probes(subject: Subject, dialects: list[str]) -> Iterator[Probe]:

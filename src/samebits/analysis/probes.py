@@ -7,7 +7,7 @@ import numpy as np
 
 from samebits.analysis.steps import Route
 from samebits.analysis.subject import Subject, differs, takes_floats
-from samebits.formats import Int
+from samebits.formats import Format, Int
 from samebits.formula import FLOATS, f64
 from samebits.formula.graph import Graph
 from samebits.formula.types import F64, Array
@@ -32,9 +32,7 @@ def probes(blank: Subject, dialect: str, rivals: Sequence[str]) -> tuple[Subject
     blank.run(dialect)  # so that an error is this dialect's
     with np.errstate(all="ignore"):
         marks = [
-            {"codes": _some_codes(Int.of(grid.dtype))}
-            if grid
-            else _some_floats(blank, tensor, dialect)
+            {"codes": some_codes(grid.dtype)} if grid else _some_floats(blank, tensor, dialect)
             for tensor, grid in zip(blank.tensors, blank.coded_on, strict=True)
         ]
     axes = [own.pop("codes") for own in marks]
@@ -82,8 +80,12 @@ def _mesh(axes: Sequence[Array]) -> Inputs:
     return tuple(array.ravel() for array in np.meshgrid(*axes, indexing="ij"))
 
 
-def _some_codes(codes: Int) -> Array:
+def some_codes(codes: Format) -> Array:
     """All, or else the ends, the middle, those on a float32 tie, and a draw of all magnitudes."""
+    if not isinstance(codes, Int):
+        every = np.arange(1 << codes.bits, dtype=np.uint8).view(codes.storage)
+        every = every[np.isfinite(every)]
+        return every[np.argsort(every.astype(float), kind="stable")]
     if codes.steps < _MOST_CODES:
         return np.array(range(codes.min, codes.max + 1), codes.storage)
     marks = (codes.min, (codes.min + codes.max) // 2 - 3, codes.max - 7)
@@ -98,10 +100,9 @@ def _some_codes(codes: Int) -> Array:
 
 def _some_floats(blank: Subject, like: Array, dialect: str) -> dict[str, Array]:
     grid = blank.grids[-1]
-    codes = _some_codes(Int.of(grid.dtype))
-    values, above = (
-        Subject(DEQUANTIZE, (q,), (grid,)).run(dialect, F64) for q in (codes, codes[:-1] + 1)
-    )
+    codes = some_codes(grid.dtype)
+    nexts = codes[:-1] + 1 if isinstance(grid.dtype, Int) else codes[1:]
+    values, above = (Subject(DEQUANTIZE, (q,), (grid,)).run(dialect, F64) for q in (codes, nexts))
     beyond = (values[-1] - values[0]) / max(grid.dtype.steps, 1) * np.r_[0:2:0.5, 1e3, 1e10]
     infinity = int(np.array(np.inf).astype(like.dtype).view(f"u{like.itemsize}"))
     least_normal = infinity & -infinity
@@ -116,7 +117,7 @@ def _some_floats(blank: Subject, like: Array, dialect: str) -> dict[str, Array]:
     return {kind: own.astype(like.dtype) for kind, own in floats.items()}
 
 
-def _ordinals(array: Array, like: Array) -> Array:
+def ordinals(array: Array, like: Array) -> Array:
     """Floats as integers in their order, with neighbours one apart; or those as floats again."""
     if like.dtype not in FLOATS:
         return array
@@ -131,13 +132,15 @@ def _searched(
     """Along each operand in turn, the inputs on both sides of a change in the result."""
     rng, rows = np.random.default_rng(0), _ROWS if len(axes) > 1 else 1
     for index, grid in enumerate(blank.coded_on):
+        if grid and not isinstance(grid.dtype, Int):
+            continue  # all of its codes are taken anyway
         line = _Line(blank, dialect, index, [rng.choice(axis, (rows, 1)) for axis in axes])
         if grid:
             least, most = axes[index][[0, -1]]
             seeds = line.unsaturated(least, most)
         else:
-            least, most = _ordinals(np.array([-np.inf, np.inf], axes[index].dtype), axes[index])
-            seeds = _ordinals(axes[index], axes[index])[None]
+            least, most = ordinals(np.array([-np.inf, np.inf], axes[index].dtype), axes[index])
+            seeds = ordinals(axes[index], axes[index])[None]
         low, high = line.edge(seeds, np.full_like(seeds, most))
         is_edge = differs(line.run(low), line.run(high))
         for kind in ("threshold", *["neighbour"] * reach):
@@ -155,15 +158,15 @@ class _Line:
     index: int
     fixed: list[Array]
 
-    def inputs(self, ordinals: Array) -> Inputs:
+    def inputs(self, places: Array) -> Inputs:
         return tuple(
-            _ordinals(ordinals, own) if i == self.index else own.repeat(ordinals.shape[1], 1)
+            ordinals(places, own) if i == self.index else own.repeat(places.shape[1], 1)
             for i, own in enumerate(self.fixed)
         )
 
-    def run(self, ordinals: Array) -> Array:
-        flat = tuple(tensor.ravel() for tensor in self.inputs(ordinals))
-        return replace(self.blank, tensors=flat).run(self.dialect).reshape(ordinals.shape)
+    def run(self, places: Array) -> Array:
+        flat = tuple(tensor.ravel() for tensor in self.inputs(places))
+        return replace(self.blank, tensors=flat).run(self.dialect).reshape(places.shape)
 
     def edge(self, near: Array, far: Array) -> tuple[Array, Array]:
         """By bisection: the last input towards `far` with the result of `near`, and the next."""

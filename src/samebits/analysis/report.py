@@ -3,7 +3,7 @@
 import html
 import io
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,14 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from samebits.analysis.subject import parameters
-from samebits.params import Affine, Range
+from samebits.dialects.registry import runtime_of
+from samebits.params import Params
+
+_MOST_NAMED = 8
 
 
 class Table(NamedTuple):
-    header: Sequence[str]
+    header: Sequence[str | list[str]]  # as in a cell, a list is several lines
     rows: Sequence[Sequence[object]]
 
 
@@ -56,7 +59,7 @@ def _in_terminal(part: str | Table) -> Text | RichTable:
         return Text(printable(part))
     table = RichTable(box=box.SIMPLE_HEAD, pad_edge=False)
     for title in part.header:
-        table.add_column(Text(printable(title)), overflow="fold")
+        table.add_column(Text("\n".join(_lines(title))), overflow="fold")
     for row in part.rows:
         table.add_row(*(Text("\n".join(_lines(cell))) for cell in row))
     return table
@@ -79,7 +82,7 @@ def plain(item: Any) -> Any:
     """Nested tuples, mappings, grids and NumPy values as what JSON can hold."""
     if hasattr(item, "_asdict"):
         item = item._asdict()
-    if isinstance(item, Affine | Range):
+    if isinstance(item, Params):
         grouping = {"axis": item.axis, "block_size": item.block_size}
         item = parameters(item) | {"dtype": str(item.dtype)} | grouping
     if isinstance(item, dict):
@@ -96,10 +99,20 @@ def number(value: Any) -> str:
     return str(np.asarray(value)[()])
 
 
+def by_runtime(names: Iterable[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(runtime_of(name.rstrip("*")), []).append(name)
+    return groups
+
+
 def skips(reasons: Mapping[str, str]) -> Iterator[str]:
     """A sentence for each reason why some dialects could not run."""
-    for reason in dict.fromkeys(reasons.values()):
-        names = [name for name, own in reasons.items() if own == reason]
+    for given in dict.fromkeys(reasons.values()):
+        names = [name for name, own in reasons.items() if own == given]
+        reason = given.replace("it has no", "they have no") if names[1:] else given
+        if len(names) > _MOST_NAMED:
+            names = [f"{len(names)} dialects of {listed([*by_runtime(names)])}"]
         yield f"Skipped {listed(names)}: {reason.rstrip('.')}."
 
 

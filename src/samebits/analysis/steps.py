@@ -55,6 +55,11 @@ class Step(NamedTuple):
     hex: str
     on_value: bool  # false for a step that depends on the parameters alone
 
+    @staticmethod
+    def of(name: str, expression: str, value: Array, *, on_value: bool) -> "Step":
+        bits = f"0x{int.from_bytes(value.tobytes(), 'little'):0{2 * value.itemsize}x}"
+        return Step(name, expression, value.dtype.name, value[()], bits, on_value)
+
 
 class Route:
     """The steps that one element takes in a dialect, without the branches that it does not."""
@@ -158,11 +163,10 @@ class Route:
         varying = {value for value in self.known if value.op is Op.INPUT}
         taken = [str(value.label) for value in varying]
         for value in sorted(self._shown(), key=lambda own: own.level == Level.ELEMENT):
-            result, on_value = self.known[value][()], value.level == Level.ELEMENT
+            result, on_value = self.known[value], value.level == Level.ELEMENT
             self._texts[value] = str(value.label) if value in varying else _short(result)
-            bits = f"0x{int.from_bytes(result.tobytes(), 'little'):0{2 * result.itemsize}x}"
             if meaning := self.focus.meanings.get(value):
-                steps[value] = Step(str(value.label), meaning, value.type.name, result, bits, True)
+                steps[value] = Step.of(str(value.label), meaning, result, on_value=True)
             if varying.isdisjoint(self.operands(value)):
                 continue
             varying.add(value)
@@ -172,7 +176,7 @@ class Route:
                     stem = name or "t"
                     name = f"{stem}{sum(other.rstrip(digits) == stem for other in taken) + 1}"
                 taken.append(name)
-                steps[value] = Step(name, _bare(text), value.type.name, result, bits, on_value)
+                steps[value] = Step.of(name, _bare(text), result, on_value=on_value)
             if name or (value.type in FLOATS and len(text) <= _LONGEST_OPERAND):
                 self._texts[value] = name or text
         return steps
@@ -208,7 +212,7 @@ class Route:
     def action(self, value: Value) -> str:
         """What a step does, as a verb phrase."""
         if value.op in CONVERSIONS:
-            return f"{'rounds' if value.type in FLOATS else 'converts'} to {value.type}"
+            return f"{'converts' if value.type.kind in 'iub' else 'rounds'} to {value.type}"
         if value.op in _CHOICES:
             return f"replaces it by {self.by(value)}"
         main, *others = self.operands(value)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,13 @@ from samebits.arrays import numpy as numpy_adapter
 from samebits.attributes import from_options
 from samebits.compiler import reference
 from samebits.compiler.cpu.program import Program
-from samebits.compiler.problem import Problem
+from samebits.compiler.problem import Grouping, Problem
 from samebits.dialects.registry import REGISTRY, find
-from samebits.formats import Block, Format
+from samebits.formats import Block, Float, Format
+from samebits.formats.floating import ELEMENTS
 from samebits.formula import F32, FLOATS
 from samebits.formula.graph import Graph
-from samebits.formula.types import Array, Type, bfloat16
+from samebits.formula.types import SMALL_FLOATS, U8, Array, Type, named_type, type_name
 from samebits.functions import calibrate, result_ends
 from samebits.libraries import framework_of
 from samebits.operators.binding import bind
@@ -26,10 +27,11 @@ from samebits.operators.catalogue import dialects, public_operators
 from samebits.operators.operator import CODES, REALS, Gives, Operator
 from samebits.operators.quantizing import QUANTIZE
 from samebits.operators.request import Request
-from samebits.params import Affine, Dynamic, Range, grid_of
+from samebits.params import Affine, Dynamic, Params, Range, grid_of
 
 MEASURED_BY = "pytorch"
 _INTERPRETED = 100_000  # up to so many elements, interpreting once is quicker than compiling
+_FEW = 256
 
 Grid = Affine | Range
 
@@ -64,7 +66,10 @@ class Subject:
 
     @staticmethod
     def of(call: str, x: Any, params: Any, name: str, **options: Any) -> "Subject":
-        """A `Dynamic` is measured once, so that every dialect works on one grid."""
+        """A `Dynamic` of integers is measured once, so that every dialect works on one grid.
+
+        One of a float format stays, as the libraries differ most in the scales that they choose.
+        """
         op = operator_of(call, name)
         count, tensors, grids = len(op.tensors), [], []
         inputs = (x,) if count == 1 else x
@@ -87,11 +92,15 @@ class Subject:
                 raise misfit
         _refuse_blocks(call, params)
         if isinstance(params, Dynamic) and takes_floats(op):
-            params = calibrate(tensors[0], params, MEASURED_BY)
-        if len(grids) == input_grids(op) and not (params is None and op.weights):
+            if stays := isinstance(params.dtype, Float):
+                tensors[0] = np.atleast_1d(tensors[0])  # one number is a block by itself
+            grids.append(
+                cast(Grid, params) if stays else calibrate(tensors[0], params, MEASURED_BY)
+            )
+        elif len(grids) == input_grids(op) and not (params is None and op.weights):
             grids.append(on_host(call, params))
         clamp = options.pop("clamp", None) if op.coded and len(grids) > len(op.coded) else None
-        ends = result_ends(op, grids[-1], clamp)
+        ends = () if clamp is None else result_ends(op, grids[-1], clamp)
         return Subject(op, tuple(tensors), tuple(grids), from_options(call, op, options), ends)
 
     @staticmethod
@@ -108,6 +117,18 @@ class Subject:
         """The result's. A layer's bare accumulators are taken as codes with a step of 1."""
         are_bare = self.op.weights and len(self.grids) == len(self.op.coded)
         return Affine(1.0, 0, "int32") if are_bare else self.grids[-1]
+
+    @property
+    def measures(self) -> bool:
+        """Whether each dialect chooses its own scales."""
+        return isinstance(self.grid, Dynamic)
+
+    def measured(self, dialect: str) -> "Subject":
+        """On the grid that the dialect works on."""
+        grid: object = self.grid
+        if not isinstance(grid, Dynamic):
+            return self
+        return replace(self, grids=(calibrate(self.tensors[0], grid, dialect),))
 
     @property
     def coded_on(self) -> list[Grid | None]:
@@ -150,8 +171,18 @@ class Subject:
         return bind(self.request(dialect), list(map(numpy_adapter.spec_of, self.operands))).problem
 
     def run(self, dialect: str, real: Type = F32) -> Array:
-        result: Array = dispatch.execute(self.request(dialect, real), self.operands)[0]
-        return result
+        return self.results(dialect, real)[0]
+
+    def results(self, dialect: str, real: Type = F32) -> Sequence[Array]:
+        return dispatch.execute(self.request(dialect, real), self.operands)
+
+    def _run_once(self, dialect: str) -> Array:
+        """A few elements are not worth compiling for, unless a check has an error to tell."""
+        if not self.op.binder and 0 < (problem := self.problem(dialect)).size <= _FEW:
+            results, held = reference.run(problem, self.operands)
+            if all(held):
+                return results[0]
+        return self.run(dialect)
 
     def interpret(self, dialect: str, graph: Graph | None = None) -> Array:
         """Once, and unchecked: the dialect's graph, or another over the same operands."""
@@ -170,10 +201,14 @@ class Subject:
         """Each distinct problem's dialects and result. `skipped` gets why any cannot run."""
         by_problem: dict[Problem, list[str]] = {}
         errors: list[Exception] = []
-        known = dialects()
+        known, unable = dialects(), None
         for name in names:
             if self.op.name not in known[name].operators:
                 skipped[name] = f"it has no {self.op.name}"
+                continue
+            if lacked := [g.dtype for g in self.grids if g.dtype.family not in known[name].formats]:
+                skipped[name] = f"it has no {lacked[0].family}"
+                unable = name, lacked[0]
                 continue
             try:
                 by_problem.setdefault(self.problem(name), []).append(name)
@@ -183,13 +218,15 @@ class Subject:
         ran = False
         for alike in by_problem.values():
             try:
-                result = self.run(alike[0])
+                result = self._run_once(alike[0])
             except ValueError as error:
                 skipped |= dict.fromkeys(alike, str(error))
                 errors.append(error)
                 continue
             ran = True
             yield alike, result
+        if not ran and unable and not errors:
+            find(*unable)  # whose error lists the dialects that have the format
         if not ran:
             raise errors[0] if errors else ValueError(f"None of these dialects has {self.op.name}.")
 
@@ -206,8 +243,9 @@ def as_numpy(array: Any, name: str, *, floats: bool = False) -> Array:
     framework = framework_of(type(array))
     if framework == "torch":
         array = array.detach().cpu()
-        is_bfloat16 = str(array.dtype) == "torch.bfloat16"
-        array = array.float().numpy().astype(bfloat16()) if is_bfloat16 else array.numpy()
+        own = type_name(array.dtype)
+        is_lacked = own == "bfloat16" or own in SMALL_FLOATS.names
+        array = array.float().numpy().astype(named_type(own)) if is_lacked else array.numpy()
     elif framework == "cupy":
         array = array.get()
     elif framework:
@@ -216,8 +254,10 @@ def as_numpy(array: Any, name: str, *, floats: bool = False) -> Array:
 
 
 def codes_of(values: Any, codes: Format, name: str) -> Array:
-    """Whole numbers of any type, in the type of the codes."""
+    """Numbers of any type, in the type of the codes."""
     array = as_numpy(values, name)
+    if isinstance(codes, Float):
+        return small_floats(array, codes.storage, name)
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must hold integers, not {array.dtype}.")
     wrong = (array < codes.min) | (array > codes.max)
@@ -226,6 +266,23 @@ def codes_of(values: Any, codes: Format, name: str) -> Array:
     if wrong.any():
         raise ValueError(f"{name} holds {array[wrong].flat[0]}, which is not a code of {codes}.")
     return array.astype(codes.storage, copy=False)
+
+
+@np.errstate(all="ignore")
+def small_floats(array: Array, type: Type, name: str) -> Array:
+    """From their values; or from their bits, which are in uint8 or else are not all values."""
+    values, result = array.astype(float), array.astype(F32).astype(type)
+    wrong = differs(result.astype(float) + 0, values + 0)
+    if array.dtype != U8 and not wrong.any():
+        return result
+    patterns = 1 << (ELEMENTS[type.name].bits if type.name in ELEMENTS else 8)
+    are_bits = np.isin(values, range(patterns))
+    if not are_bits.all():
+        raise ValueError(
+            f"{name} holds {array[~are_bits if array.dtype == U8 else wrong].flat[0]}, which is "
+            f"not a {type}. Give the values, or the bits of one to a byte."
+        )
+    return values.astype(U8).view(type)
 
 
 def _refuse_blocks(call: str, params: object) -> None:
@@ -247,38 +304,39 @@ def on_host(call: str, params: Any) -> Grid:
     values = (
         o if type(o) in (int, float) else as_numpy(o, f"{call}: params") for o in params._values
     )
-    first, second = values
-    return rebuilt(params, first, second, params.axis, params.block_size)
-
-
-def rebuilt(
-    like: Grid, first: Any, second: Any, axis: int | None, block_size: int | None = None
-) -> Grid:
-    return type(like)(first, second, like.dtype, axis, block_size)
+    own = dict(zip(parameters(params), values, strict=True))
+    return type(params)(**own, dtype=params.dtype, axis=params.axis, block_size=params.block_size)
 
 
 def one_group(grid: Grid, index: int = 0) -> Grid:
     """One channel's or block's grid, with the same formulas, for a tensor of any shape."""
     if grid.axis is None:
         return grid
-    first, second = (o.flat[index] if np.ndim(o) else o for o in grid._values)
-    return rebuilt(grid, first, second, 0, min(grid._form.grouping.block_sizes, default=None))
+    values = tuple(np.asarray(o.flat[index]) if np.ndim(o) else o for o in grid._values)
+    grouping = Grouping((0,), grid._form.grouping.block_sizes[-1:])
+    group: Grid = grid_of(grid._form._replace(grouping=grouping), values)
+    return group
 
 
 def group_at(grid: Grid, at: tuple[int, ...]) -> Grid:
+    return one_group(grid, group_index(grid, np.broadcast_shapes(*map(np.shape, grid._values)), at))
+
+
+def group_index(grid: Grid, shape: tuple[int, ...], at: tuple[int, ...]) -> int:
+    """That of an element's group, in a flattened parameter of this shape."""
     if not (blocks := grid._form.grouping.blocks):
-        return grid if grid.axis is None else one_group(grid, at[grid.axis])
-    block, shape = list(at), np.broadcast_shapes(*map(np.shape, grid._values))
+        return 0 if grid.axis is None else at[grid.axis]
+    block = list(at)
     for axis, size in blocks.items():
         block[axis] //= size
-    return one_group(grid, int(np.ravel_multi_index(block, shape)) if shape else 0)
+    return int(np.ravel_multi_index(block, shape)) if shape else 0
 
 
 def zero_code(grid: Grid, dialect: str) -> int:
     return int(Subject(QUANTIZE, (np.zeros(1, F32),), (one_group(grid),)).interpret(dialect)[0])
 
 
-def parameters(grid: Grid) -> dict[str, Any]:
+def parameters(grid: Params) -> dict[str, Any]:
     pairs = zip(grid._form.kind.parameters, grid._values, strict=True)
     return {own.name: value for own, value in pairs}
 
@@ -287,7 +345,7 @@ def differs(a: Array, b: Array) -> NDArray[np.bool_]:
     """Bit for bit, except that any NaN equals any NaN."""
     bits = f"u{a.dtype.itemsize}"
     unequal: NDArray[np.bool_] = np.asarray(a.view(bits) != b.view(bits))
-    if a.dtype in FLOATS and unequal.any():
+    if (a.dtype in FLOATS or a.dtype in SMALL_FLOATS) and unequal.any():
         with np.errstate(invalid="ignore"):
             unequal &= ~(np.isnan(a) & np.isnan(b))
     return unequal

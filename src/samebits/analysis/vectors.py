@@ -12,6 +12,7 @@ import numpy as np
 from samebits.analysis.aiming import aimed, drawn
 from samebits.analysis.probes import probes, spread
 from samebits.analysis.report import Report, Table, plain
+from samebits.analysis.scale_probes import measured_probes
 from samebits.analysis.subject import (
     Grid,
     Subject,
@@ -20,13 +21,16 @@ from samebits.analysis.subject import (
     on_host,
     one_group,
     operator_of,
+    parameters,
+    takes_floats,
 )
 from samebits.attributes import from_options
 from samebits.dialects.registry import find
 from samebits.files.vector_formats import write_vectors
+from samebits.formats import Float
 from samebits.formula.types import BOOL, Array, Shape, float_type
 from samebits.operators.operator import CODES, OPERATORS, REALS, Gives, Operator
-from samebits.params import Affine, Quantized
+from samebits.params import Affine, Dynamic, Quantized
 
 _SEPARATORS = 32  # for each other formula
 # Of each kind of probe, unless there are so few in all that every one is kept.
@@ -95,11 +99,13 @@ def vectors(
 
     They are `params` and float32 by default. Per channel, each channel has its own vectors. A layer
     also takes `Quantized` inputs for their shapes, and keeps any weights and bias that it is given.
+    A `Dynamic` float format gives a matrix, and the scales that are expected for it.
     """
     signature = operator_of("vectors", op)
     if signature.binder:
         return _of_layer(params, find(dialect).name, signature, inputs, options)
-    grid = on_host("vectors", params)
+    measures = isinstance(params, Dynamic) and isinstance(params.dtype, Float)
+    grid = params if measures and takes_floats(signature) else on_host("vectors", params)
     holds = list(signature.tensors.values())
     inputs = inputs or [grid if kind is CODES else "float32" for kind in holds]
     if not isinstance(inputs, list | tuple) or len(inputs) != len(holds):
@@ -111,10 +117,14 @@ def vectors(
         for own, kind in zip(inputs, holds, strict=True)
     ]
     blank = Subject.of("vectors", operands if len(holds) > 1 else operands[0], grid, op, **options)
+    if blank.measures:
+        return _with_scales(blank, find(dialect, grid.dtype).name)
     grids = blank.grids
     channels = {np.size(operand) for own in grids for operand in own._values} - {1} or {1}
-    axes = {own.axis for own in grids if own.axis is not None}
-    if any(own.block_size for own in grids) or len(channels) > 1 or len(axes) > 1:
+    # MX and NVFP4 always have blocks. With one scale for all of them, they are as one tensor.
+    grouped = [own for own in grids if not own.dtype.block_size or np.ndim(own._values[0])]
+    axes = {own.axis for own in grouped if own.axis is not None}
+    if any(own.block_size for own in grouped) or len(channels) > 1 or len(axes) > 1:
         raise ValueError(
             "vectors: the grids must be per tensor, or have one axis and one number of channels. "
             "A block is as a channel."
@@ -130,6 +140,14 @@ def vectors(
     )
     columns = dict(zip((*signature.tensors, "expected"), arrays, strict=True))
     return Vectors(dialect, signature.name, grids, columns, kinds, _spelled(blank))
+
+
+def _with_scales(blank: Subject, dialect: str) -> Vectors:
+    subject, kinds = measured_probes(blank, dialect)
+    columns = {"x": subject.tensors[0], "expected": subject.run(dialect)}
+    columns |= parameters(subject.measured(dialect).grid)
+    del columns["zero_point"]
+    return Vectors(dialect, subject.op.name, subject.grids, columns, kinds)
 
 
 def _spelled(subject: Subject) -> dict[str, Any]:

@@ -15,11 +15,11 @@ from samebits.analysis.report import listed
 from samebits.analysis.subject import Grid, codes_of, input_grids, operator_of
 from samebits.cli import options
 from samebits.files.reading import read_array, split_selector
-from samebits.formats import Int
+from samebits.formats import Float, Int, format_of
 from samebits.formula import F32
 from samebits.formula.types import I32, INTEGERS, Type, float_type
 from samebits.operators.operator import CODES, REALS, Operator
-from samebits.params import Quantized
+from samebits.params import Dynamic, Quantized
 
 _LAYER = "A layer"
 _Text = str | None
@@ -36,6 +36,8 @@ class Call:
     zero_point: options.ZeroPoint = "0"
     low: options.Min = None
     high: options.Max = None
+    tensor_scale: options.TensorScale = None
+    tensor_divisor: options.TensorScale = None
     dtype: options.Dtype = "int8"
     scale_dtype: options.ScaleDtype = "float64"
     axis: options.Axis = None
@@ -70,13 +72,18 @@ class Call:
             named[name.replace("-", "_")] = text
         return {name: literal(text) for name, text in named.items() if text is not None}
 
-    def grid(self, axis: int | None = None, block_size: int | None = None) -> Grid | None:
+    def grid(self, axis: int | None = None, block_size: Any = None) -> Any:
         """The result's. Without one, a layer with weights gives its accumulators."""
         given = (self.scale, self.zero_point, self.low, self.high)
         if self.operator.weights and given == (None, "0", None, None):
             return None
         axis = axis if self.axis is None or self._has_own_axis else self.axis
-        return options.grid(*given, self.dtype, self.scale_dtype, axis, block_size)
+        of_tensor = {n: text for n in ("tensor_scale", "tensor_divisor") if (text := vars(self)[n])}
+        if given == (None, "0", None, None) and isinstance(format_of(self.dtype), Float):
+            if of_tensor:
+                raise ValueError("A tensor's scale or divisor goes with --scale.")
+            return Dynamic(self.dtype, axis, block_size)
+        return options.grid(*given, self.dtype, self.scale_dtype, axis, block_size, **of_tensor)
 
     def forms(self, result: Grid | None) -> list[Grid | Type]:
         """For each input, its grid if it holds codes, or else its type."""
@@ -118,10 +125,12 @@ class Call:
         operands: list[Any] = [None] * len(forms)
         for index, (text, form, name) in enumerate(zip(texts, forms, op.tensors, strict=False)):
             is_file = are_files or options.is_file(text)
+            held = form.dtype.storage if isinstance(form, Grid) else form
             codes = (
-                Int.of(form.dtype if isinstance(form, Grid) else form) if _is_whole(form) else None
+                Int.of(form.dtype if isinstance(form, Grid) else form) if held in INTEGERS else None
             )
-            array = read_array(text, codes) if is_file else _numbers(text, op)
+            several = bool(op.binder) or isinstance(result, Dynamic)
+            array = read_array(text, codes) if is_file else _numbers(text, several)
             if isinstance(form, Grid):
                 operands[index] = Quantized(np.array(array, ndmin=2 * (name == op.weights)), form)
             elif codes:
@@ -139,13 +148,9 @@ class Call:
         return [split_selector(text)[0] for text in texts if text]
 
 
-def _is_whole(form: Grid | Type) -> bool:
-    return isinstance(form, Grid) or form in INTEGERS
-
-
-def _numbers(text: str, op: Operator) -> Any:
-    """One number; or, for a layer, several with commas between them."""
-    if not op.binder:
+def _numbers(text: str, several: bool) -> Any:
+    """One number; or, for a layer or a block, several with commas between them."""
+    if not several:
         return options.parse_number(text, "The value")
     return np.array([options.parse_number(item, "A value") for item in text.split(",")])
 

@@ -1,6 +1,7 @@
 """Options that several commands share, and the grids that they describe."""
 
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import partial
 from typing import Annotated, Any
 
@@ -12,8 +13,8 @@ from samebits.analysis.compare import Example
 from samebits.analysis.report import listed, number
 from samebits.analysis.subject import Grid, comparable, parameters
 from samebits.files.reading import OPENERS, read_array, split_selector
-from samebits.formats import Int
-from samebits.formula import F64
+from samebits.formats import Int, format_of
+from samebits.formula import F32, F64
 from samebits.formula.types import Type, float_type
 from samebits.operators.operator import Operator
 from samebits.params import Affine, Range
@@ -31,7 +32,8 @@ def _one_or_two(text: str) -> int | tuple[int, ...]:
 
 Dialect = Annotated[str, Option(help="A name from `samebits dialects`.")]
 Dialects = Annotated[
-    list[str] | None, Option("--dialect", help="Give it once for each dialect. The default is all.")
+    list[str] | None,
+    Option("--dialect", "-d", help="Give it once for each dialect. The default is all."),
 ]
 Dtype = Annotated[
     str, Option(help="The codes: such as int4, uint8, -127..127, float8_e4m3fn, mxfp4 or nvfp4.")
@@ -49,7 +51,8 @@ Op = Annotated[str, Option(help=choice_of(comparable()))]
 Scale = Annotated[
     str | None,
     Option(
-        help="A number, a ratio such as 2/255, or a file with one for each channel.",
+        help="A number, a ratio such as 2/255, or a file with one for each channel. Without "
+        "it, each dialect chooses a float format's scales.",
         rich_help_panel=_GRID,
     ),
 ]
@@ -58,6 +61,7 @@ Min = Annotated[
     str | None, Option("--min", help="With --max, instead of --scale.", rich_help_panel=_GRID)
 ]
 Max = Annotated[str | None, Option("--max", help="With --min.", rich_help_panel=_GRID)]
+TensorScale = Annotated[str | None, Option(help="In NVFP4, with --scale.", rich_help_panel=_GRID)]
 ScaleDtype = Annotated[
     str,
     Option(help="The type of a number that is given as a scale or an end.", rich_help_panel=_GRID),
@@ -127,24 +131,44 @@ def grid(
     dtype: str,
     scale_dtype: str,
     *grouping: int | None,
+    **of_tensor: str,
 ) -> Grid:
-    real, codes = float_type(scale_dtype), Int.of(dtype)
+    real, codes = float_type(scale_dtype), format_of(dtype)
+    whole = codes if isinstance(codes, Int) else Int.of("int8")
     if scale is not None and low is None and high is None:
-        values = _parameter(scale, "--scale", real), _parameter(zero_point, "--zero-point", codes)
-        return Affine(*values, codes, *grouping)
-    if scale is None and low is not None and high is not None and zero_point == "0":
+        values = _parameter(scale, "--scale", real), _parameter(zero_point, "--zero-point", whole)
+        rest = {
+            n: _parameter(text, f"--{n.replace('_', '-')}", F32) for n, text in of_tensor.items()
+        }
+        return Affine(*values, codes, *grouping, **rest)
+    if (
+        scale is None
+        and low is not None
+        and high is not None
+        and zero_point == "0"
+        and not of_tensor
+    ):
         return Range(
             _parameter(low, "--min", real), _parameter(high, "--max", real), codes, *grouping
         )
     raise ValueError("give the grid either as --scale with --zero-point, or as --min and --max.")
 
 
+def _exactly(value: Any) -> str:
+    """A long decimal as a ratio, if it is a simple one."""
+    text = number(value)
+    if len(text) > 12 and np.result_type(value) == F64:
+        ratio = Fraction(float(value)).limit_denominator(1000)
+        return str(ratio) if float(ratio) == value else text
+    return text
+
+
 def explain_arguments(op: str, example: Example) -> list[str]:
     """What `explain` takes for an example of floats. Defaults are left out."""
     (value,), own = example.inputs, example.params
-    given = parameters(own)
-    scale_type = np.result_type(next(iter(given.values())))
-    options = {name.replace("_", "-"): number(parameter) for name, parameter in given.items()}
+    given = example.peaks._asdict() if example.peaks else parameters(own)
+    scale_type = F64 if example.peaks else np.result_type(next(iter(given.values())))
+    options = {n.replace("_", "-"): _exactly(v) for n, v in given.items() if v is not None}
     for name, text, default in (
         ("dtype", str(own.dtype), "int8"),
         ("op", op.replace("_", "-"), "quantize"),
@@ -153,10 +177,11 @@ def explain_arguments(op: str, example: Example) -> list[str]:
     ):
         if text != default:
             options[name] = text
-    options |= {"block-size": str(own.block_size)} if own.block_size else {}
+    is_grouped = own.axis is not None and not example.peaks
+    options |= {"block-size": str(own.block_size)} if is_grouped and own.block_size else {}
     words = [word for name, text in options.items() for word in (f"--{name}", text)]
     return [
         number(value),
         *words,
-        *["--per-channel"] * (own.axis is not None and not own.block_size),
+        *["--per-channel"] * (is_grouped and not own.block_size),
     ]

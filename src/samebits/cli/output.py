@@ -24,7 +24,7 @@ def show(report: Report, as_json: bool) -> None:
         show_json(report.to_dict())
     else:
         console = Console()
-        console.width = console.width if console.is_terminal else max(console.width, 110)
+        console.width = console.width if console.is_terminal else max(console.width, 100)
         console.print(report)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 import samebits as sb
@@ -14,11 +15,13 @@ from samebits.analysis.compare import Comparison
 from samebits.analysis.file_comparison import ON_FLOATS, compare_file, compare_sample
 from samebits.analysis.plot import check_plot_path, plot
 from samebits.analysis.report import printable
+from samebits.analysis.scales import Peaks
 from samebits.cli import models, options
 from samebits.cli.call import Call, literal, with_call
 from samebits.cli.output import progress_bar, show
 from samebits.files.atomic import check_apart
 from samebits.files.reading import read_array
+from samebits.formula.types import I64, INTEGERS
 from samebits.operators.catalogue import public_operators
 from samebits.operators.operator import Gives
 
@@ -74,7 +77,8 @@ def compare(
     show(comparison, as_json)
     plugins = (f"--plugin={path}" for path in context.find_root().params.get("plugin") or ())
     command = ["samebits", *plugins, "explain"]
-    for index, (name, *_) in enumerate([] if as_json else comparison.groups[1:]):
+    others = [name for name, *_ in comparison.groups if comparison.differences[name].examples]
+    for index, name in enumerate([] if as_json else others):
         example, names = comparison.differences[name].examples[0], (comparison.baseline, name)
         if call.operator in ON_FLOATS:
             arguments = options.explain_arguments(comparison.op, example)
@@ -84,7 +88,7 @@ def compare(
                 *_repeated(context),
                 f"--at={','.join(map(str, example.at)) or ()}",
             ]
-        arguments += (word for own in names for word in ("--dialect", own))
+        arguments += (word for own in names for word in ("-d", own))
         # Not part of the report, whose lines are wrapped.
         typer.echo("\nTo see why:\n" * (not index) + printable(shlex.join(command + arguments)))
 
@@ -104,7 +108,7 @@ def _compare_floats(
 def explain(
     values: Annotated[
         list[str],
-        typer.Argument(help="For each input, a number, a file, or a layer's codes as 255,255,3."),
+        typer.Argument(help="For each input, a number, a file, or several as 255,255,3."),
     ],
     *,
     dialects: options.Dialects = None,
@@ -112,8 +116,12 @@ def explain(
     per_channel: Annotated[
         bool, typer.Option("--per-channel", help="Use the per-channel formulas.")
     ] = False,
-    block_size: Annotated[
-        int | None, typer.Option(help="Use the formulas for blocks of this many elements.")
+    block_size: options.BlockSize = None,
+    peak: Annotated[
+        str | None, typer.Option(help="In a float format, the greatest size in the value's group.")
+    ] = None,
+    tensor_peak: Annotated[
+        str | None, typer.Option(help="In NVFP4, that in the tensor. The default is --peak.")
     ] = None,
     at: Annotated[
         str | None,
@@ -126,6 +134,12 @@ def explain(
     """Follow one value through several dialects, and mark where they part."""
     grid = call.grid(0 if per_channel or block_size else None, block_size)
     operands, place = call.operands(values, grid, are_files=False), literal(at or "None")
+    if peak or tensor_peak:
+        if not isinstance(grid, sb.Dynamic) or np.size(operands) != 1 or not peak or at:
+            raise ValueError("--peak goes with one value and a float --dtype, and with no --scale.")
+        sizes = (abs(options.parse_number(own, "A peak")) for own in (peak, tensor_peak or peak))
+        peaks = Peaks(*(options.as_floats(size, operands.dtype) for size in sizes))
+        (operands, grid), place = peaks.around(operands.flat[0], grid.dtype), (0, 0)
     show(sb.explain(operands, grid, dialects or None, call.op, at=place, **call.options), as_json)
 
 
@@ -138,6 +152,10 @@ def identify(
         Path | None, typer.Option(help="A .tflite or .onnx model, instead of --op and a grid.")
     ] = None,
     call: Call,
+    block_size: options.BlockSize = None,
+    observed_scales: Annotated[
+        str | None, typer.Option(help="A file of the scales that came with a float format's codes.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Find the dialects that give the outputs that some device gave."""
@@ -145,12 +163,14 @@ def identify(
         _refuse_others(context, _A_MODEL, "files", "model", "as_json")
         show(models.identify(model, files), as_json)
         return
-    grid, (*sources, observed) = call.grid(), files
-    operands, codes = (
-        call.operands(sources, grid),
-        sb.Int.of(grid.dtype.storage if grid else "int64"),
-    )
-    outputs = read_array(observed, codes if call.operator.gives is Gives.CODES else None)
+    grid, (*sources, observed) = call.grid(None, block_size), files
+    operands, storage = call.operands(sources, grid), grid.dtype.storage if grid else I64
+    are_whole = call.operator.gives is Gives.CODES and storage in INTEGERS
+    outputs: object = read_array(observed, sb.Int.of(storage) if are_whole else None)
+    if observed_scales:
+        if not isinstance(grid, sb.Dynamic):
+            raise ValueError("--observed-scales goes with a float --dtype, and with no --scale.")
+        outputs = outputs, read_array(observed_scales)
     show(sb.identify(operands, outputs, grid, call.op, **call.options), as_json)
 
 
@@ -199,9 +219,14 @@ def _repeated(context: typer.Context) -> Iterator[str]:
         )
 
 
-def dialects(as_json: options.Json = False) -> None:
-    """List the dialects, and how each was checked."""
-    show(Catalogue(), as_json)
+def dialects(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Describe the dialects that start with these.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the dialects by runtime, and how each was checked."""
+    show(Catalogue(names or ()), as_json)
 
 
 def inspect(

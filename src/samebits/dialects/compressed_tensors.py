@@ -157,6 +157,7 @@ DIALECTS = (
                     "dequantize": dequantize_float,
                     "measure": measure_float,
                 },
+                scale_rule="divides the peak by {max} in the data's type, and takes epsilon for 0",
             ),
             Family(
                 (MXFP8, MXFP6_E2M3, MXFP4),
@@ -166,6 +167,7 @@ DIALECTS = (
                     "measure": measure_mx,
                     "store_scale": store_mx_scale,
                 },
+                scale_rule="rounds the peak to FP4 or FP6 and then down to a power of two",
             ),
             Family(
                 (NVFP4,),
@@ -175,6 +177,7 @@ DIALECTS = (
                     "measure": measure_nvfp4,
                 },
                 TensorDivided,
+                "divides the peak by {max} in the data's type and multiplies by tensor_divisor",
             ),
         ),
         signed_scales=QUANTIZERS,

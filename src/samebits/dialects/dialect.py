@@ -43,6 +43,7 @@ class Family(NamedTuple):
     formats: Sequence[Format | str]
     formulas: Mapping[str, Formula]
     grid: type[Grid] = AffineGrid
+    scale_rule: str = ""  # what `measure` does, as a verb phrase; {max} is the greatest code
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -59,6 +60,7 @@ class Dialect:
     formulas: Mapping[str, Formula]  # for integers; none if the runtime has no such codes
     grid: type[Grid] = AffineGrid  # the kind that its formulas take
     families: tuple[Family, ...] = ()
+    scale_rule: str = ""  # a family's
     # Operators whose formulas are ours, because the runtime has no such operator.
     derived: tuple[str, ...] = ()
     # Operators in which the runtime takes a negative scale, and a zero one that only multiplies.
@@ -69,9 +71,10 @@ class Dialect:
     def by_format(self) -> Mapping[str, "Dialect"]:
         """For each format that it has, the dialect with that format's formulas and kind of grid."""
         found = {ANY_INTEGERS: self} if self.formulas else {}
-        for formats, formulas, grid in self.families:
+        for formats, formulas, grid, scale_rule in self.families:
             names = (own.family if isinstance(own, Format) else own for own in formats)
-            found |= dict.fromkeys(names, replace(self, formulas=formulas, grid=grid))
+            special = replace(self, formulas=formulas, grid=grid, scale_rule=scale_rule)
+            found |= dict.fromkeys(names, special)
         return found
 
     def has(self, formula: str) -> bool:

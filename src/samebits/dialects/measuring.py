@@ -44,6 +44,9 @@ def symmetric_middle(codes: Format) -> int:
     return 128 if (codes.min, codes.max) == (0, 255) else int(codes.min + codes.max) // 2
 
 
+PEAK_RULE = "divides the peak by {max} in float32, and takes 1 for 0"
+
+
 def peak_rule(peak: Value, grid: Grid) -> Value:
     """Ours, for a float format in a runtime that does not measure it."""
     scale = peak / grid.codes.max

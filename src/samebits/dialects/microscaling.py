@@ -3,9 +3,9 @@
 import math
 
 from samebits.dialects.common import times_scale
-from samebits.dialects.dialect import QUANTIZERS, Dialect, Family, Verified
+from samebits.dialects.dialect import QUANTIZERS, Dialect, Family, Formula, Verified
 from samebits.dialects.grid import AffineGrid, Grid
-from samebits.dialects.measuring import peak_rule
+from samebits.dialects.measuring import PEAK_RULE, peak_rule
 from samebits.formats import Float
 from samebits.formats.floating import (
     BIAS,
@@ -70,6 +70,14 @@ def ratio_ceil_rule(peak: Value, grid: Grid) -> Value:
     return _scale(peak, minimum(whole + i32(logarithm > f32(whole - BIAS)), NAN_BYTE - 1))
 
 
+IN_WORDS: dict[Formula, str] = {
+    floor_rule: "rounds the peak down to a power of two",
+    ceil_rule: "rounds the peak up to a power of two",
+    even_rule: "rounds the peak to the codes' precision and then down to a power of two",
+    ratio_ceil_rule: "divides the peak by {max} and rounds that up to a power of two",
+}
+
+
 def _scale(peak: Value, biased: Value) -> Value:
     return power_of_two(where(is_nan(peak), NAN_BYTE, biased))
 
@@ -96,11 +104,14 @@ DIALECTS = (
         formulas={},
         families=(
             Family(
-                MX, {"quantize": by_power_of_two, "dequantize": times_scale, "measure": _measure}
+                MX,
+                {"quantize": by_power_of_two, "dequantize": times_scale, "measure": _measure},
+                scale_rule=IN_WORDS[floor_rule],
             ),
             Family(
                 (E4M3, E5M2, E2M3, E3M2, E2M1),
                 {"quantize": _divided, "dequantize": times_scale, "measure": peak_rule},
+                scale_rule=PEAK_RULE,
             ),
         ),
         signed_scales=QUANTIZERS,

@@ -12,8 +12,9 @@ from samebits.dialects.common import (
 )
 from samebits.dialects.dialect import QUANTIZERS, Dialect, Family, Verified
 from samebits.dialects.grid import AffineGrid, Grid, TensorScaled
-from samebits.dialects.microscaling import by_power_of_two, ratio_ceil_rule
+from samebits.dialects.microscaling import IN_WORDS, by_power_of_two, ratio_ceil_rule
 from samebits.dialects.tensor_math import as_data, narrowed, over, promoted, quotient
+from samebits.dialects.torchao import FLOAT8_RULE
 from samebits.formats.floating import E4M3, MXFP4, MXFP8, NVFP4
 from samebits.formula import F32, Value, bitcast, equal, f32, f64, i32, maximum, rint, where
 from samebits.formula.types import I32
@@ -95,6 +96,7 @@ def measure_nvfp4(peak: Value, tensor_peak: Value, grid: Grid) -> tuple[Value, V
 
 
 _MX = {"dequantize": times_scale, "measure": ratio_ceil_rule}
+_MX_RULE = IN_WORDS[ratio_ceil_rule]
 
 DIALECTS = (
     Dialect(
@@ -115,9 +117,10 @@ DIALECTS = (
                     "dequantize": dequantize_float8,
                     "measure": measure_float8,
                 },
+                scale_rule=FLOAT8_RULE,
             ),
-            Family((MXFP8,), {"quantize": by_power_of_two, **_MX}),
-            Family((MXFP4,), {"quantize": quantize_mxfp4, **_MX}),
+            Family((MXFP8,), {"quantize": by_power_of_two, **_MX}, scale_rule=_MX_RULE),
+            Family((MXFP4,), {"quantize": quantize_mxfp4, **_MX}, scale_rule=_MX_RULE),
             Family(
                 (NVFP4,),
                 {
@@ -126,6 +129,7 @@ DIALECTS = (
                     "measure": measure_nvfp4,
                 },
                 TensorScaled,
+                "divides the peak by {max} * tensor_scale, for a scale of at least 2^-9",
             ),
         ),
         signed_scales=QUANTIZERS,

@@ -8,7 +8,7 @@ from samebits.dialects.common import as_zero_point, is_usable_scale, steps_from_
 from samebits.dialects.dialect import QUANTIZERS, Dialect, Family, Formula, Verified
 from samebits.dialects.grid import AffineGrid, Grid, Repeated
 from samebits.dialects.layer import Layer, scale_in_float32
-from samebits.dialects.measuring import peak_rule
+from samebits.dialects.measuring import PEAK_RULE, peak_rule
 from samebits.formats.floating import FLOAT8, Float
 from samebits.formula import (
     F16,
@@ -74,7 +74,7 @@ def float8(quantize: Formula) -> tuple[Family, ...]:
         return f32(q) * scale_of(grid)
 
     formulas = {"quantize": quantize, "dequantize": times_scale, "measure": peak_rule}
-    return (Family(FLOAT8, formulas),)
+    return (Family(FLOAT8, formulas, scale_rule=PEAK_RULE),)
 
 
 def add(a: Value, a_grid: AffineGrid, b: Value, b_grid: AffineGrid, grid: AffineGrid) -> Value:

@@ -25,29 +25,22 @@ from samebits.dialects.dialect import Dialect
 from samebits.formats import Format, format_of
 from samebits.libraries import constant_when_traced
 
-_RUNTIMES = (
-    pytorch,
-    pytorch_engines,
-    pytorch_decomposed,
-    pytorch_cuda,
-    executorch,
-    tensorflow,
-    tensorflow_qdq,
-    mxnet,
-    onnxruntime,
-    onnxruntime_nbits,
-    litert,
-    xnnpack,
-    torchao,
-    torchao_qat,
-    compressed_tensors,
-    modelopt,
-    microscaling,
-    llama_cpp,
-)
-REGISTRY: dict[str, Dialect] = {
-    dialect.name: dialect for runtime in _RUNTIMES for dialect in runtime.DIALECTS
+_RUNTIMES = {
+    "PyTorch": (pytorch, pytorch_engines, pytorch_decomposed, pytorch_cuda),
+    "ExecuTorch": (executorch,),
+    "TensorFlow": (tensorflow, tensorflow_qdq),
+    "MXNet": (mxnet,),
+    "ONNX Runtime": (onnxruntime, onnxruntime_nbits),
+    "LiteRT": (litert, xnnpack),
+    "torchao": (torchao, torchao_qat),
+    "llm-compressor": (compressed_tensors,),
+    "Model Optimizer": (modelopt,),
+    "OCP": (microscaling,),
+    "llama.cpp": (llama_cpp,),
 }
+_ALL = [(name, own) for name, files in _RUNTIMES.items() for file in files for own in file.DIALECTS]
+REGISTRY: dict[str, Dialect] = {dialect.name: dialect for _, dialect in _ALL}
+_RUNTIME_OF = {dialect.name: runtime for runtime, dialect in _ALL}
 # By the name of the dialect whose loops leave them. Only models use them.
 TAILS = litert_tails.TAILS
 _UNLISTED = {tail.dialect.name: tail.dialect for tail in TAILS.values()}
@@ -67,6 +60,10 @@ def find(name: str, codes: Format | None = None) -> Dialect:
         lack = f"the dialect {name!r} has no {codes.family}"
         raise ValueError(f"{lack}. These do: {', '.join(able)}.")
     return able[name]
+
+
+def runtime_of(name: str) -> str:
+    return _RUNTIME_OF.get(name, "yours")
 
 
 def having(codes: Format) -> dict[str, Dialect]:

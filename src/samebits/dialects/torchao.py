@@ -97,6 +97,8 @@ FLOAT8_FORMULAS: dict[str, Formula] = {
     "dequantize": times_scale,
     "measure": measure_float8,
 }
+FLOAT8_RULE = "divides the peak by {max} in the data's type"
+_NVFP4_RULE = "divides the peak by {max} and then by tensor_scale, for a scale of at least 2^-6"
 
 
 def _families(rule: Callable[[Value, Grid], Value]) -> tuple[Family, ...]:
@@ -107,9 +109,13 @@ def _families(rule: Callable[[Value, Grid], Value]) -> tuple[Family, ...]:
         "measure": measure_nvfp4,
     }
     return (
-        Family(FLOAT8, FLOAT8_FORMULAS),
-        Family(MX, {"quantize": mx, "dequantize": dequantize_mx, "measure": rule}),
-        Family((NVFP4,), nvfp4, TensorScaled),
+        Family(FLOAT8, FLOAT8_FORMULAS, scale_rule=FLOAT8_RULE),
+        Family(
+            MX,
+            {"quantize": mx, "dequantize": dequantize_mx, "measure": rule},
+            scale_rule=microscaling.IN_WORDS[rule],
+        ),
+        Family((NVFP4,), nvfp4, TensorScaled, _NVFP4_RULE),
     )
 
 

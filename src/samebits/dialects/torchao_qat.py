@@ -143,6 +143,7 @@ DIALECTS = (
                 FLOAT8,
                 torchao.FLOAT8_FORMULAS
                 | {"fake_quantize": float8, "scaled_gradient": _float8_gradient},
+                scale_rule=torchao.FLOAT8_RULE,
             ),
         ),
         signed_scales=QUANTIZERS,

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from samebits.files.atomic import replacing
 from samebits.formula import F32, FLOATS
+from samebits.formula.types import SMALL_FLOATS
 
 Columns = Mapping[str, NDArray[Any]]
 
@@ -24,16 +25,24 @@ def write_vectors(
         raise ValueError(f"{path}: the name must end in one of .npz, {', '.join(_TEXT)}.")
     with replacing(path, overwrite=overwrite) as file:
         if suffix == ".npz":
-            # The format has no bfloat16. Every one of them is a float32.
-            held = {
-                n: a.astype(F32) if a.dtype.name == "bfloat16" else a for n, a in columns.items()
-            }
+            held = {name: _in_numpy_types(array) for name, array in columns.items()}
             np.savez(file, **held, kind=kinds)  # type: ignore[arg-type]
         else:
             flat = {name: array.ravel() for name, array in columns.items()}
             shapes = [f"{name} has shape {array.shape}" for name, array in columns.items()]
             notes = [*about, *([f"shape {kinds.shape}"] if _are_rows(flat) else shapes)]
             file.write(_TEXT[suffix](flat, kinds.ravel().tolist(), notes, path.stem).encode())
+
+
+def _in_numpy_types(array: NDArray[Any]) -> NDArray[Any]:
+    """Every bfloat16 is a float32, and smaller floats are held as their bits."""
+    if array.dtype in SMALL_FLOATS:
+        return array.view(np.uint8)
+    return array.astype(F32) if array.dtype.name == "bfloat16" else array
+
+
+def _is_float(array: NDArray[Any]) -> bool:
+    return array.dtype in FLOATS or array.dtype in SMALL_FLOATS
 
 
 def _are_rows(columns: Columns) -> bool:
@@ -57,9 +66,7 @@ def _csv(columns: Columns, kinds: list[str], notes: list[str], stem: str) -> str
         return text.getvalue()
     table = {name: list(map(str, array)) for name, array in columns.items()}
     table |= {
-        f"{name}_bits": [f"0x{h}" for h in _hex(a)]
-        for name, a in columns.items()
-        if a.dtype in FLOATS
+        f"{name}_bits": [f"0x{h}" for h in _hex(a)] for name, a in columns.items() if _is_float(a)
     }
     csv.writer(text).writerows([[*table, "kind"], *zip(*table.values(), kinds, strict=True)])
     return text.getvalue()
@@ -76,7 +83,7 @@ def _c_header(columns: Columns, kinds: list[str], notes: list[str], stem: str) -
         f"#define {prefix.upper()}_COUNT {len(kinds)}",
     ]
     for name, array in columns.items():
-        if array.dtype in FLOATS:
+        if _is_float(array):
             declaration, items = (
                 f"uint{8 * array.itemsize}_t {prefix}_{name}_bits",
                 [f"0x{h}u" for h in _hex(array)],

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from samebits.compiler.problem import Grouping, Spec
 from samebits.dialects.common import dequantize_in_float32
 from samebits.dialects.dialect import Dialect, Formula, Verified
 from samebits.dialects.grid import AffineGrid, Grid, Weighted
 from samebits.dialects.measuring import observer_rule
-from samebits.dialects.registry import REGISTRY, find
-from samebits.formats import Block, Format, Int
+from samebits.dialects.registry import REGISTRY, find, runtime_of
+from samebits.formats import Block, Float, Format, Int
 from samebits.formula import F32, F64, FLOATS, Value, f32, trunc, widen
-from samebits.formula.types import I64, Type
+from samebits.formula.types import I64, Type, named_type
 from samebits.operators.binding import Binding, bind
 from samebits.operators.operator import CODES, OPERATORS, Gives, Operator
 from samebits.operators.request import Form, Request
@@ -26,6 +27,7 @@ class DialectInfo:
     derived: tuple[str, ...]  # the operators that the runtime itself lacks
     verified: tuple[Verified, ...]
     formats: tuple[str, ...]  # "integers" stands for every range of them
+    runtime: str
 
 
 def public_operators() -> dict[str, Operator]:
@@ -49,7 +51,12 @@ def _describe(dialect: Dialect) -> DialectInfo:
         derived += [name] * (operator.is_derivable and not is_own)
     formats = tuple(dialect.by_format)
     return DialectInfo(
-        dialect.description, tuple(operators), tuple(derived), dialect.verified, formats
+        dialect.description,
+        tuple(operators),
+        tuple(derived),
+        dialect.verified,
+        formats,
+        runtime_of(dialect.name),
     )
 
 
@@ -77,15 +84,26 @@ def example(
     forms = []
     for owner in owners:
         axes = () if axis is None or operator.weights not in (None, owner) else (axis,)
-        forms.append(Form(kind, formats[owner].spelling, Grouping(axes)))
-        shape = shapes.get(owner) or specs[0].shape
+        grouping, shape = Grouping(axes), shapes.get(owner) or specs[0].shape
+        if size := formats[owner].block_size:
+            grouping = Grouping(axes or (-1,), (size,))
+        forms.append(Form(kind, formats[owner].spelling, grouping))
         for parameter in kind.parameters:
-            if axes and parameter.must_be_float:
+            is_grouped = parameter.must_be_float and not parameter.per_tensor
+            if is_grouped and size and isinstance(codes, Float):
+                blocks = list(shape)
+                blocks[grouping.axes[0] % len(shape)] //= size
+                specs.append(Spec.dense(named_type(str(codes.scale_type)), tuple(blocks)))
+            elif is_grouped and axes:
                 specs.append(Spec.dense(F32, (shape[axes[0] % len(shape)],)))
             else:
                 specs.append(Spec(F64 if parameter.must_be_float else I64, (), None))
-    specs += [Spec(F64, (), None)] * (operator.gives is Gives.GRADIENTS)
-    return bind(Request(operator, dialect.name, tuple(forms), operator.giving(real)), specs)
+    attributes: Any = operator.giving(real)
+    if operator.gives is Gives.GRADIENTS and codes.block_size:  # whose scales cannot be learned
+        attributes = attributes._replace(learnable=False)
+    elif operator.gives is Gives.GRADIENTS:
+        specs.append(Spec(F64, (), None))
+    return bind(Request(operator, dialect.name, tuple(forms), attributes), specs)
 
 
 def _on_blocks(

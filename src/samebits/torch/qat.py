@@ -93,7 +93,7 @@ class Intx(Configured):
         config = self.config
         if _granularity(config) == "PerToken":
             scale, zero_point = measured(rows, _codes(config), "asymmetric", config.eps)
-            shape = x.shape[:-1]
+            shape = tuple(x.shape[:-1])
         else:
             sign, mapping = ("", "symmetric") if config.is_symmetric else ("u", "offset")
             scale, zero_point = measured(rows, _codes(config, sign), mapping, config.eps)
