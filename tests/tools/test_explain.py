@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import samebits as sb
+from samebits.analysis.arrays import differs
 from samebits.analysis.causes import Side, causes
 from samebits.analysis.probes import probes
 from samebits.analysis.roundings import RULES
 from samebits.analysis.steps import Route, does
-from samebits.analysis.subject import Subject, differs
+from samebits.analysis.subject import Subject
 from samebits.formula import cast, f64
 from samebits.formula.graph import Graph, substitute
 from tests.support import calls, inputs

@@ -9,9 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from samebits.analysis.arrays import differs
+from samebits.analysis.grids import Grid
 from samebits.analysis.probes import spread
 from samebits.analysis.steps import Route
-from samebits.analysis.subject import Grid, Subject, differs
+from samebits.analysis.subject import Subject
 from samebits.compiler.contract import interpreter as contraction
 from samebits.compiler.contract.problem import Contraction
 from samebits.compiler.reference import evaluate

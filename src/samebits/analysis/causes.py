@@ -15,10 +15,11 @@ import numpy as np
 
 from samebits.analysis.contrast import Pair, contrast
 from samebits.analysis.focus import focus
+from samebits.analysis.grids import group_at
 from samebits.analysis.report import number
 from samebits.analysis.roundings import RULES, Rounding
 from samebits.analysis.steps import Route, does, same_number
-from samebits.analysis.subject import Subject, group_at, zero_code
+from samebits.analysis.subject import Subject, zero_code
 from samebits.compiler.reference import evaluate
 from samebits.formats import Float
 from samebits.formula import F32, F64, FLOATS, Value

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.analysis.arrays import differs
+from samebits.analysis.grids import Grid, parameters
 from samebits.analysis.moving import ends, moves
 from samebits.analysis.report import Report, Table, by_runtime, number, plain, skips
 from samebits.analysis.scales import Peaks, Scales
-from samebits.analysis.subject import Grid, Subject, dialect_names, differs, parameters
+from samebits.analysis.subject import Subject, dialect_names
 from samebits.formats import Int
 from samebits.formula import FLOATS
 from samebits.formula.types import Array

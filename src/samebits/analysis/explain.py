@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.analysis.arrays import differs
 from samebits.analysis.causes import Cause, causes
 from samebits.analysis.contrast import Pair
+from samebits.analysis.grids import one_group
 from samebits.analysis.moving import moves
 from samebits.analysis.report import Report, Table, listed, number, plain, skips
 from samebits.analysis.saturation import loss
 from samebits.analysis.scales import Peaks, choice, scale_steps
 from samebits.analysis.steps import Route, Step
-from samebits.analysis.subject import Subject, dialect_names, differs, one_group
+from samebits.analysis.subject import Subject, dialect_names
 from samebits.arguments import index_argument
 from samebits.formula.types import Array, Shape
 from samebits.formula.value import Level

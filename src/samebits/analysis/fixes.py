@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samebits.analysis.arrays import differs
 from samebits.analysis.changes import Change, single_changes
 from samebits.analysis.focus import Focus, focus
 from samebits.analysis.probes import spread
 from samebits.analysis.scales import Scales, rule_of
-from samebits.analysis.subject import Subject, differs
+from samebits.analysis.subject import Subject
 from samebits.formats import Int
 from samebits.formula.graph import Graph
 from samebits.formula.types import F32, Array

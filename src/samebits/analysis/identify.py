@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.analysis.aiming import aimed
+from samebits.analysis.arrays import as_numpy, codes_of, differs
 from samebits.analysis.fixes import Fix, fix, fix_with_scales
+from samebits.analysis.grids import one_group
 from samebits.analysis.probes import probes, separating
 from samebits.analysis.report import Report, Table, listed, number, plain, skips
 from samebits.analysis.scale_probes import measured_probes
 from samebits.analysis.scales import Peaks, Scales
-from samebits.analysis.subject import Subject, as_numpy, codes_of, dialect_names, differs, one_group
+from samebits.analysis.subject import Subject, dialect_names
 from samebits.formats import format_of
 from samebits.formula.types import Array, Shape
 from samebits.operators.operator import Gives

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from samebits.analysis.subject import Grid, Subject
+from samebits.analysis.grids import Grid
+from samebits.analysis.subject import Subject
 from samebits.formats import Int
 from samebits.formula.types import Array
 from samebits.operators.quantizing import DEQUANTIZE

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from samebits.analysis.arrays import differs
 from samebits.analysis.steps import Route
-from samebits.analysis.subject import Subject, differs, takes_floats
+from samebits.analysis.subject import Subject, takes_floats
 from samebits.formats import Format, Int
 from samebits.formula import FLOATS, f64
 from samebits.formula.graph import Graph

@@ -12,7 +12,7 @@ from rich.console import Console, Group
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from samebits.analysis.subject import parameters
+from samebits.analysis.grids import parameters
 from samebits.dialects.registry import runtime_of
 from samebits.params import Params
 

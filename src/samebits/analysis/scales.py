@@ -6,17 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samebits.analysis.arrays import as_numpy, differs, small_floats
+from samebits.analysis.grids import group_index, on_host, parameters
 from samebits.analysis.report import number
 from samebits.analysis.steps import Step
-from samebits.analysis.subject import (
-    Subject,
-    as_numpy,
-    differs,
-    group_index,
-    on_host,
-    parameters,
-    small_floats,
-)
+from samebits.analysis.subject import Subject
 from samebits.dialects.registry import find
 from samebits.formats import Float, format_of
 from samebits.formula.types import F32, F64, Array, Shape

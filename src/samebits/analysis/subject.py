@@ -6,34 +6,31 @@ from itertools import islice
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
+from samebits.analysis.arrays import as_numpy, codes_of
+from samebits.analysis.grids import Grid, group_at, on_host, one_group, refuse_blocks
 from samebits.arrays import dispatch
 from samebits.arrays import numpy as numpy_adapter
 from samebits.attributes import from_options
 from samebits.compiler import reference
 from samebits.compiler.cpu.program import Program
-from samebits.compiler.problem import Grouping, Problem
+from samebits.compiler.problem import Problem
 from samebits.dialects.registry import REGISTRY, find
-from samebits.formats import Block, Float, Format
-from samebits.formats.floating import ELEMENTS
-from samebits.formula import F32, FLOATS
+from samebits.formats import Float
+from samebits.formula import F32
 from samebits.formula.graph import Graph
-from samebits.formula.types import SMALL_FLOATS, U8, Array, Type, named_type, type_name
+from samebits.formula.types import Array, Type
 from samebits.functions import calibrate, result_ends
-from samebits.libraries import framework_of
 from samebits.operators.binding import bind
 from samebits.operators.catalogue import dialects, public_operators
 from samebits.operators.operator import CODES, REALS, Gives, Operator
 from samebits.operators.quantizing import QUANTIZE
 from samebits.operators.request import Request
-from samebits.params import Affine, Dynamic, Params, Range, grid_of
+from samebits.params import Affine, Dynamic, grid_of
 
 MEASURED_BY = "pytorch"
 _INTERPRETED = 100_000  # up to so many elements, interpreting once is quicker than compiling
 _FEW = 256
-
-Grid = Affine | Range
 
 
 def comparable() -> list[Operator]:
@@ -90,7 +87,7 @@ class Subject:
                 tensors.append(codes_of(given[0], grids[-1].dtype, f"{call}: {label}"))
             else:
                 raise misfit
-        _refuse_blocks(call, params)
+        refuse_blocks(call, params)
         if isinstance(params, Dynamic) and takes_floats(op):
             if stays := isinstance(params.dtype, Float):
                 tensors[0] = np.atleast_1d(tensors[0])  # one number is a block by itself
@@ -238,114 +235,5 @@ def dialect_names(call: str, given: Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys(find(name).name for name in names))
 
 
-def as_numpy(array: Any, name: str, *, floats: bool = False) -> Array:
-    """Any library's array, on the host."""
-    framework = framework_of(type(array))
-    if framework == "torch":
-        array = array.detach().cpu()
-        own = type_name(array.dtype)
-        is_lacked = own == "bfloat16" or own in SMALL_FLOATS.names
-        array = array.float().numpy().astype(named_type(own)) if is_lacked else array.numpy()
-    elif framework == "cupy":
-        array = array.get()
-    elif framework:
-        array = np.asarray(array)
-    return numpy_adapter.as_array(array, name, floats=floats)
-
-
-def codes_of(values: Any, codes: Format, name: str) -> Array:
-    """Numbers of any type, in the type of the codes."""
-    array = as_numpy(values, name)
-    if isinstance(codes, Float):
-        return small_floats(array, codes.storage, name)
-    if array.dtype.kind not in "iuf":
-        raise TypeError(f"{name} must hold integers, not {array.dtype}.")
-    wrong = (array < codes.min) | (array > codes.max)
-    if array.dtype.kind == "f":
-        wrong |= array != np.rint(array)
-    if wrong.any():
-        raise ValueError(f"{name} holds {array[wrong].flat[0]}, which is not a code of {codes}.")
-    return array.astype(codes.storage, copy=False)
-
-
-@np.errstate(all="ignore")
-def small_floats(array: Array, type: Type, name: str) -> Array:
-    """From their values; or from their bits, which are in uint8 or else are not all values."""
-    values, result = array.astype(float), array.astype(F32).astype(type)
-    wrong = differs(result.astype(float) + 0, values + 0)
-    if array.dtype != U8 and not wrong.any():
-        return result
-    patterns = 1 << (ELEMENTS[type.name].bits if type.name in ELEMENTS else 8)
-    are_bits = np.isin(values, range(patterns))
-    if not are_bits.all():
-        raise ValueError(
-            f"{name} holds {array[~are_bits if array.dtype == U8 else wrong].flat[0]}, which is "
-            f"not a {type}. Give the values, or the bits of one to a byte."
-        )
-    return values.astype(U8).view(type)
-
-
-def _refuse_blocks(call: str, params: object) -> None:
-    if isinstance(codes := getattr(params, "dtype", None), Block):
-        raise ValueError(
-            f"{call}: the tools do not take {codes}. Only llama.cpp has it, and it codes whole "
-            "blocks by a search, not single values."
-        )
-
-
-def on_host(call: str, params: Any) -> Grid:
-    _refuse_blocks(call, params)
-    if not isinstance(params, Affine | Range):
-        raise TypeError(
-            f"{call}: params must be an Affine or a Range, not {type(params).__name__}."
-        )
-    if params._form.is_checked:
-        return params
-    values = (
-        o if type(o) in (int, float) else as_numpy(o, f"{call}: params") for o in params._values
-    )
-    own = dict(zip(parameters(params), values, strict=True))
-    return type(params)(**own, dtype=params.dtype, axis=params.axis, block_size=params.block_size)
-
-
-def one_group(grid: Grid, index: int = 0) -> Grid:
-    """One channel's or block's grid, with the same formulas, for a tensor of any shape."""
-    if grid.axis is None:
-        return grid
-    values = tuple(np.asarray(o.flat[index]) if np.ndim(o) else o for o in grid._values)
-    grouping = Grouping((0,), grid._form.grouping.block_sizes[-1:])
-    group: Grid = grid_of(grid._form._replace(grouping=grouping), values)
-    return group
-
-
-def group_at(grid: Grid, at: tuple[int, ...]) -> Grid:
-    return one_group(grid, group_index(grid, np.broadcast_shapes(*map(np.shape, grid._values)), at))
-
-
-def group_index(grid: Grid, shape: tuple[int, ...], at: tuple[int, ...]) -> int:
-    """That of an element's group, in a flattened parameter of this shape."""
-    if not (blocks := grid._form.grouping.blocks):
-        return 0 if grid.axis is None else at[grid.axis]
-    block = list(at)
-    for axis, size in blocks.items():
-        block[axis] //= size
-    return int(np.ravel_multi_index(block, shape)) if shape else 0
-
-
 def zero_code(grid: Grid, dialect: str) -> int:
     return int(Subject(QUANTIZE, (np.zeros(1, F32),), (one_group(grid),)).interpret(dialect)[0])
-
-
-def parameters(grid: Params) -> dict[str, Any]:
-    pairs = zip(grid._form.kind.parameters, grid._values, strict=True)
-    return {own.name: value for own, value in pairs}
-
-
-def differs(a: Array, b: Array) -> NDArray[np.bool_]:
-    """Bit for bit, except that any NaN equals any NaN."""
-    bits = f"u{a.dtype.itemsize}"
-    unequal: NDArray[np.bool_] = np.asarray(a.view(bits) != b.view(bits))
-    if (a.dtype in FLOATS or a.dtype in SMALL_FLOATS) and unequal.any():
-        with np.errstate(invalid="ignore"):
-            unequal &= ~(np.isnan(a) & np.isnan(b))
-    return unequal

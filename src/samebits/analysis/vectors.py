@@ -10,20 +10,12 @@ from typing import Any
 import numpy as np
 
 from samebits.analysis.aiming import aimed, drawn
+from samebits.analysis.arrays import differs
+from samebits.analysis.grids import Grid, on_host, one_group, parameters
 from samebits.analysis.probes import probes, spread
 from samebits.analysis.report import Report, Table, plain
 from samebits.analysis.scale_probes import measured_probes
-from samebits.analysis.subject import (
-    Grid,
-    Subject,
-    dialect_names,
-    differs,
-    on_host,
-    one_group,
-    operator_of,
-    parameters,
-    takes_floats,
-)
+from samebits.analysis.subject import Subject, dialect_names, operator_of, takes_floats
 from samebits.attributes import from_options
 from samebits.dialects.registry import find
 from samebits.files.vector_formats import write_vectors

@@ -11,8 +11,10 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
+from samebits.analysis.arrays import codes_of
+from samebits.analysis.grids import Grid
 from samebits.analysis.report import listed
-from samebits.analysis.subject import Grid, codes_of, input_grids, operator_of
+from samebits.analysis.subject import input_grids, operator_of
 from samebits.cli import options
 from samebits.files.reading import read_array, split_selector
 from samebits.formats import Float, Int, format_of

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from typer import Option
 
 from samebits.analysis.compare import Example
+from samebits.analysis.grids import Grid, parameters
 from samebits.analysis.report import listed, number
-from samebits.analysis.subject import Grid, comparable, parameters
+from samebits.analysis.subject import comparable
 from samebits.files.reading import OPENERS, read_array, split_selector
 from samebits.formats import Int, format_of
 from samebits.formula import F32, F64

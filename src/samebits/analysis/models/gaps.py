@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samebits.analysis.subject import differs
+from samebits.analysis.arrays import differs
 from samebits.formula.types import Array
 from samebits.models.graph import Graph
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from samebits.analysis.arrays import as_numpy
 from samebits.analysis.models.gaps import Gaps, first_difference
 from samebits.analysis.models.running import (
     ModelOrPath,
@@ -16,7 +17,6 @@ from samebits.analysis.models.running import (
     stacked,
 )
 from samebits.analysis.report import Report, Table, listed, plain
-from samebits.analysis.subject import as_numpy
 from samebits.dialects.registry import find
 from samebits.formula.types import Array
 from samebits.models import feeds

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from samebits.analysis.arrays import differs
 from samebits.analysis.explain import reason
 from samebits.analysis.models.gaps import Gap
 from samebits.analysis.report import number
-from samebits.analysis.subject import Subject, differs
+from samebits.analysis.subject import Subject
 from samebits.formula.types import U8, Array
 from samebits.models.graph import Graph, Node
 from samebits.models.plan import Planner, Step
