@@ -24,6 +24,7 @@ LAYERS = [
     (Shapes((1, 7, 6, 37), (37, 3, 3, 1), (1, 2), "same"), "pytorch", "uint8"),
     (Shapes((2, 5, 19, 9), (9, 2, 3, 1), padding=2, dilation=(2, 3)), "litert-optimized", "int8"),
     (Shapes((2, 4, 5, 11), (44, 3, 2, 1), (2, 1), "same"), "onnxruntime-avx2", "uint8"),
+    (Shapes((1, 4, 5, 6), (6, 3, 3, 2), padding=1), "litert-xnnpack", "int8"),
     (Shapes((3, 70), (35, 70)), "onnxruntime", "uint8"),
     (Shapes((3, 70), (35, 70)), "tflite-micro", "int16"),
 ]

@@ -13,6 +13,8 @@ from samebits.compiler.window import Axis
 from samebits.formula.sums import REACH, Pairing
 from samebits.formula.types import I16, I32, I64, Array, Shape, Type
 
+_FEW_CHANNELS = 8  # fewer leave most of a vector empty, even when their groups are joined
+
 
 class Layer:
     """Filters are flattened: [channel, place], where a place is a (row, column, input channel)."""
@@ -24,6 +26,8 @@ class Layer:
         x_zero, w_zero, bias = (self.known[term].astype(I64) for term in terms)
         filters = problem.filters(np.asarray(operands[1]))
         self.channels: int = filters.shape[0]
+        if self.groups > 1 and self.channels < _FEW_CHANNELS and problem.pairing is None:
+            filters, self.groups = _as_one_group(filters, self.groups, w_zero), 1
         self.window: Shape = filters.shape[1:]
         self.raw = filters.reshape(self.channels, prod(self.window))
         self.centred = self.raw - w_zero.reshape(-1, 1).astype(I16)
@@ -82,6 +86,14 @@ class Layer:
             if errors.any()
             else None
         )
+
+
+def _as_one_group(filters: Array, groups: int, w_zero: Array) -> Array:
+    """The same filters over every channel of x, with the code of zero for the other groups'."""
+    channels, *_, depth = filters.shape
+    is_own = np.arange(channels)[:, None] * groups // channels == np.arange(groups).repeat(depth)
+    zeros = w_zero.astype(filters.dtype).reshape(-1, 1, 1, 1)
+    return np.where(is_own[:, None, None], np.tile(filters, groups), zeros)
 
 
 def are_loose(pairs: Array, weights: Array, limit: int) -> Array:
