@@ -8,8 +8,6 @@ from os import PathLike
 from pathlib import Path
 from stat import S_ISREG
 
-import numpy as np
-
 from samebits.dialects.registry import find
 from samebits.formula.types import Array, Shape
 from samebits.models import feeds
@@ -57,8 +55,10 @@ class Model:
     ) -> dict[str, Array]:
         """The outputs by name or, with `all_tensors`, every tensor that a node gives."""
         is_usual = all_tensors is False and type(dialect) is str
-        if is_usual and (ready := self._ready.get(dialect)) and (found := caller()(ready, inputs)):
-            return found
+        if is_usual and (ready := self._ready.get(dialect)):
+            x = inputs.get(ready.name) if type(inputs) is dict and len(inputs) == 1 else inputs
+            if found := caller()(ready, x):
+                return found
         arrays = feeds.named(self.graph, inputs)
         shapes = tuple([array.shape for array in arrays.values()])
         runner = self.runner(find(dialect).name, shapes, bool(all_tensors))
@@ -66,7 +66,7 @@ class Model:
             warnings.warn(f"{self.path.name}: {caveat}", RuntimeDiffersWarning, stacklevel=2)
         self._warned.add(dialect)
         results = runner(arrays)
-        if is_usual and type(inputs) is np.ndarray:
+        if is_usual:
             self._ready[dialect] = runner.ready()
         return results
 

@@ -25,6 +25,7 @@ class Ready(NamedTuple):
     input: Array
     names: tuple[str, ...]
     outputs: tuple[Array, ...]
+    name: str  # of the input
     owner: object  # of the program's memory
 
 

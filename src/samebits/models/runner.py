@@ -61,10 +61,8 @@ class Runner:
             return None
         ends = (*self.plan.inputs.values(), *self.plan.outputs.values())
         x, *outputs = (np.empty(own.shape, own.dtype) for own in ends)
-        chain = cast(Loaded, parts[0])
-        return Ready(
-            chain.address, threads, x, tuple(self.plan.outputs), tuple(outputs), (self.plan, chain)
-        )
+        chain, (name,), names = cast(Loaded, parts[0]), self.plan.inputs, tuple(self.plan.outputs)
+        return Ready(chain.address, threads, x, names, tuple(outputs), name, (self.plan, chain))
 
     def _is_whole(self, view: View) -> bool:
         return is_dense(view) and view.spec.nbytes == self.plan.sizes[view.buffer]
