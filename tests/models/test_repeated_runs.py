@@ -1,4 +1,4 @@
-"""From its second run on, a model is called by generated code."""
+"""A model is prepared once, and from its second run on it is called by generated code."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,8 @@ import pytest
 
 import samebits as sb
 from samebits.models import feeds
-from tests.models import networks
+from samebits.models.links import is_fixed
+from tests.models import by_hand, networks, real
 from tests.support.guard_pages import guarded
 
 
@@ -49,3 +50,27 @@ def test_several_callers(model, count, threads):
     with ThreadPoolExecutor(3) as pool:
         results = pool.map(lambda x: model.run(x, "litert"), inputs * 100)
     np.testing.assert_equal(tuple(results), expected * 100)
+
+
+@pytest.mark.parametrize(("x_type", "w_type"), [("uint8", "int8"), ("int8", "uint8")])
+@pytest.mark.parametrize(
+    ("op", "shapes", "attributes"),
+    [
+        ("MatMulInteger", [(2, 3, 9), (9, 5)], {}),
+        ("ConvInteger", [(2, 6, 5, 4), (10, 3, 3, 3)], {"pads": [1, 2, 0, 1], "group": 2}),
+    ],
+)
+def test_a_zero_point_that_changes_from_run_to_run(
+    op, shapes, attributes, x_type, w_type, tmp_path
+):
+    rng, path = np.random.default_rng(0), tmp_path / "m.onnx"
+    x, w = (rng.integers(256, size=own) for own in shapes)
+    feed = {"x": x.astype(x_type), "zx": np.array(0, x_type)}
+    constants = {"w": w.astype(w_type), "zw": np.array(3, w_type)}
+    nodes = [by_hand.node(op, "x w zx zw", "y", **attributes)]
+    path.write_bytes(by_hand.onnx_model(nodes, feed, constants).SerializeToString())
+    model, dialect = sb.load_model(path), real.onnxruntime_here()
+    for zero_point in (0, 77, 255):
+        real.check(model, feed | {"zx": np.array(zero_point).astype(x_type)}, dialect)
+    steps = model.plan({"x": x.shape, "zx": ()}, dialect).steps
+    assert all(map(is_fixed, steps)) == ((op, x_type) != ("ConvInteger", "int8"))

@@ -13,7 +13,7 @@ from samebits.models import moves, plain
 from samebits.models.arithmetic import NO_LIMITS, Limits, clamp, convert, elementwise
 from samebits.models.grids import Bound
 from samebits.models.plan import Planner
-from samebits.models.views import Operand, axis_of, integers
+from samebits.models.views import Operand, View, axis_of, integers
 from samebits.operators.arithmetic import REQUANTIZE
 from samebits.operators.contraction import CONV2D, LINEAR, NO_BIAS, Convolution
 from samebits.operators.moving import MOST_JOINED, Joining, concatenation
@@ -35,7 +35,34 @@ def _contract(
     if bias is not None and find(at.dialect).has("bias"):
         bias = accumulators_as_reals(at, bias)
     tensors = (at.dense(x), w, NO_BIAS if bias is None else bias)
+    x_grid, w_grid, *result = at.grids
+    is_measured = _varies(*x_grid.values) and not (result or _varies(w, *w_grid.values))
+    # Pairs that saturate take in the padding too, but ConvInteger has none for uint8 codes.
+    if is_measured and (operator is LINEAR or (at.is_own and x.dtype == np.uint8)):
+        return _sums_on_any_grid(at, operator, tensors, attributes)
     return at.apply(operator, *tensors, attributes=attributes, numbers=clamp(at, limits))
+
+
+def _varies(*operands: Operand | float) -> bool:
+    return any(isinstance(operand, View) for operand in operands)
+
+
+def _sums_on_any_grid(
+    at: Planner, operator: Operator, tensors: tuple[Operand, ...], attributes: tuple[Any, ...]
+) -> Operand:
+    """The zero point of x is taken out afterwards, so that the weights are packed only once."""
+    (x_grid, w_grid), (x, w, _) = at.grids, tensors
+    given = {"attributes": attributes, "grids": [x_grid._replace(values=(1.0, 0)), w_grid]}
+    sums = at.apply(operator, *tensors, **given)
+    one_sample = x.shape[-1:] if operator is LINEAR else (1, *x.shape[1:])
+    ones = at.dense(np.broadcast_to(np.ones((), x.dtype), one_sample))
+    zero_point = x_grid.values[1]
+    factors = (
+        at.apply(operator, ones, w, NO_BIAS, **given),
+        at.reshape(zero_point if isinstance(zero_point, View) else np.array(zero_point), ()),
+    )
+    excess = at.apply(plain.PRODUCT, *(convert(at, f, to=sums.dtype) for f in factors), grids=())
+    return at.apply(plain.DIFFERENCE, sums, excess, grids=())
 
 
 def accumulators_as_reals(at: Planner, sums: Operand) -> Operand:
