@@ -135,7 +135,7 @@ def test_identify_offers_inputs_that_do_separate(saturating):
     found = sb.identify((x, w, bias), observed, RESULT, "conv2d", **STRIDED)
     json.dumps(found.to_dict())
     assert len(found.probes) >= 3
-    for (codes,), results, at in found.probes:
+    for (codes,), results, at, _ in found.probes:
         assert len(set(results.values())) > 1
         for name, result in results.items():
             assert sb.conv2d((codes, BYTES), w, bias, RESULT, name, **STRIDED).codes[at] == result
