@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.arrays.torch import execute
+from samebits.arrays.torch import execute, is_exporting_to_onnx, is_tracing
+from samebits.arrays.torch.tensors import is_jit_tracing
 from samebits.compiler.problem import Grouping
 from samebits.dialects.grid import Extremes, Grid
 from samebits.dialects.registry import having
@@ -37,6 +38,12 @@ class Configured(torch.nn.Module, ABC):
     def forward(self, x: Tensor) -> Tensor:
         if not self.enabled:
             return x
+        if (
+            self.dialect == OWN_DIALECT
+            and is_tracing()
+            and (is_jit_tracing() or is_exporting_to_onnx())
+        ):
+            return self._as_in_torchao(x)  # the same bits, in a form that these can record
         y = self._as_in_training(x) if self.dialect == OWN_DIALECT else self._as_shipped(x)
         return y.reshape(x.shape)
 
@@ -47,6 +54,10 @@ class Configured(torch.nn.Module, ABC):
 
     @abstractmethod
     def _as_in_training(self, x: Tensor) -> Tensor: ...
+
+    def _as_in_torchao(self, x: Tensor) -> Tensor:
+        y: Tensor = super().forward(x)
+        return y
 
     def _as_shipped(self, x: Tensor) -> Tensor:
         raise ValueError(f"{self} {self.obstacle(self.config, self.dialect)}.")
@@ -80,9 +91,7 @@ class Intx(Configured):
     def _as_in_training(self, x: Tensor) -> Tensor:
         config = self.config
         if not config.is_dynamic and self._should_compute_qparams():
-            # Only once, and torchao then makes any parameters.
-            first: Tensor = super(Configured, self).forward(x)
-            return first
+            return self._as_in_torchao(x)  # only once, and it makes any parameters
         rows = _rows(x, getattr(config.granularity, "group_size", None))
         if config.is_dynamic:
             self._measure(x, rows)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from samebits.arrays.torch import execute, is_tracing, ops
+from samebits.arrays.torch import execute, ops
 from samebits.compiler.problem import Grouping
 from samebits.dialects import torchao, torchao_qat
 from samebits.dialects.dialect import Formula
@@ -95,7 +95,8 @@ _ROUND_BACK = _operator(_round_back, Gives.GRADIENTS, "dy", "x")
 
 def _run(operator: Operator, form: Form, choice: Choice, *operands: Tensor) -> list[Tensor]:
     request = Request(operator, "", (form,), choice)
-    return (ops.call if is_tracing() else execute)(request, operands)
+    # In a backward pass `torch.compile` allows none of the questions that `execute` asks.
+    return (ops.call if torch.compiler.is_compiling() else execute)(request, operands)
 
 
 def measured(rows: Tensor, codes: str, mapping: str, eps: float | None) -> list[Tensor]:
