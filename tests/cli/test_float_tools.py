@@ -84,6 +84,15 @@ def test_identify_names_the_change():
     assert change.description == "round ties away from zero"
 
 
+def test_integer_blocks_have_their_own_scales_too(cli):
+    dynamic, names = sb.Dynamic("uint4", 1, 32, True), ["onnxruntime-nbits", "torchao"]
+    np.savez("dump.npz", w=np.float32(W), q=sb.quantize(np.float32(W), dynamic, names[0]).codes)
+    grid = ("--dtype=uint4", "--axis=1", "--block-size=32", "--symmetric", "--json")
+    assert cli("identify", "dump.npz:w", "dump.npz:q", *grid)["matches"] == names[:1]
+    (parting,) = sb.explain([[-0.5, 2]], dynamic, names).partings
+    assert "nbits chooses the scale -0.25 and the zero_point 8, where torchao" in parting.reason
+
+
 def test_what_is_no_code_is_refused():
     with pytest.raises(ValueError, match=r"observed holds 0\.7, which is not a float4_e2m1fn"):
         sb.identify([1.0], [0.7], MXFP4)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from samebits.analysis.arrays import differs
 from samebits.analysis.causes import Cause, causes
 from samebits.analysis.contrast import Pair
-from samebits.analysis.grids import one_group
+from samebits.analysis.grids import Grid, one_group
 from samebits.analysis.moving import moves
 from samebits.analysis.report import Report, Table, listed, number, plain, skips
 from samebits.analysis.saturation import loss
@@ -20,6 +20,7 @@ from samebits.analysis.subject import Subject, dialect_names
 from samebits.arguments import index_argument
 from samebits.formula.types import Array, Shape
 from samebits.formula.value import Level
+from samebits.params import Dynamic
 
 _COLUMNS = 3
 
@@ -97,9 +98,11 @@ def explain(
     """Each dialect is set against the first. The default is all that can run.
 
     For a layer, `at` is the element of its result: by default, the first at which they differ.
-    So it is for a block or a tensor in a `Dynamic` float format, whose scales are explained too.
+    So it is for a block or a tensor with a `Dynamic`, for which each chooses its own scales.
     """
     subject = Subject.of("explain", value, params, op, **options)
+    if isinstance(params, Dynamic) and subject.tensors[0].size > 1:
+        subject = replace(subject, grids=(cast(Grid, params),))
     is_whole = subject.op.binder is not None or at is not None or subject.measures
     subject = subject if is_whole else _one_value(subject)
     names, skipped = dialect_names("explain", dialects), dict[str, str]()

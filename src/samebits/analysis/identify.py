@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from samebits.analysis.aiming import aimed
 from samebits.analysis.arrays import as_numpy, codes_of, differs
 from samebits.analysis.fixes import Fix, fix, fix_with_scales
-from samebits.analysis.grids import one_group
+from samebits.analysis.grids import Grid, one_group
 from samebits.analysis.probes import probes, separating
 from samebits.analysis.report import Report, Table, listed, number, plain, skips
 from samebits.analysis.scale_probes import measured_probes
 from samebits.analysis.scales import Peaks, Scales
 from samebits.analysis.subject import Subject, dialect_names
-from samebits.formats import format_of
+from samebits.formats import Float, format_of
 from samebits.formula.types import Array, Shape
 from samebits.operators.operator import Gives
+from samebits.params import Dynamic
+
+_LONGEST_DRAWN = 128
 
 
 class Probe(NamedTuple):
@@ -122,12 +125,21 @@ def identify(
     """Find the dialects that give `observed` for the input `x`.
 
     In a `Dynamic` float format each chooses its own scales. If `observed` is a `Quantized`, or a
-    pair of codes and scales, those count among the outputs.
+    pair of codes and scales, those count among the outputs. With integers, each chooses its own
+    only if none matches on the grid that `pytorch` measures.
     """
-    subject, skipped = Subject.of("identify", x, params, op, **options), dict[str, str]()
-    expected, distances, given, scales = None, [], None, None
+    subject, scales = Subject.of("identify", x, params, op, **options), None
     if subject.measures and isinstance(observed, tuple) and len(observed) == 2:
-        observed, given = observed
+        observed, scales = observed
+    report = _identified(subject, observed, scales)
+    if isinstance(params, Dynamic) and not subject.measures and not report.matches:
+        on_own_grids = _identified(replace(subject, grids=(cast(Grid, params),)), observed, None)
+        return on_own_grids if on_own_grids.matches else report
+    return report
+
+
+def _identified(subject: Subject, observed: Any, given: object) -> Identification:
+    expected, distances, scales, skipped = None, [], None, dict[str, str]()
     for names, result in subject.outcomes(dialect_names("identify", None), skipped):
         expected = _observed(subject, observed, result) if expected is None else expected
         count = differs(result, expected).sum()
@@ -145,9 +157,10 @@ def identify(
         return replace(report, probes=_probes(subject, report.matches))
     if not report.matches:
         nearest = [names[0] for _, names in distances]
-        if subject.measures:
+        if not subject.measures:
+            return replace(report, change=fix(subject, nearest, expected))
+        if isinstance(subject.grid.dtype, Float):
             return replace(report, change=fix_with_scales(subject, nearest, expected, scales))
-        return replace(report, change=fix(subject, nearest, expected))
     return report
 
 
@@ -172,8 +185,13 @@ def _observed(subject: Subject, observed: Any, like: Array) -> Array:
 def _probes(subject: Subject, dialects: list[str]) -> tuple[Probe, ...]:
     if subject.op.binder:
         return tuple(_layer_probes(aimed(subject, dialects[0], dialects)[0], dialects))
-    if subject.measures:
+    if subject.measures and isinstance(subject.grid.dtype, Float):
         return tuple(_scale_probes(measured_probes(subject, dialects[0])[0], dialects))
+    if subject.measures:
+        (x,), rng = subject.tensors, np.random.default_rng(0)
+        drawn = rng.standard_normal(np.minimum(x.shape, _LONGEST_DRAWN)[-2:]).astype(x.dtype)
+        drawn = drawn.reshape((1,) * (x.ndim - drawn.ndim) + drawn.shape)
+        return tuple(_layer_probes(replace(subject, tensors=(drawn,)), dialects))
     subject = replace(subject, grids=tuple(map(one_group, subject.grids)))
     subject, _ = probes(subject, dialects[0], dialects)
     return tuple(

@@ -1,4 +1,4 @@
-"""The scales that each dialect chooses for a float format, which follow from peaks alone."""
+"""The scales that each dialect chooses. In a float format they follow from peaks alone."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from samebits.analysis.arrays import as_numpy, differs, small_floats
 from samebits.analysis.grids import group_index, on_host, parameters
-from samebits.analysis.report import number
+from samebits.analysis.report import listed, number
 from samebits.analysis.steps import Step
 from samebits.analysis.subject import Subject
 from samebits.dialects.registry import find
@@ -67,7 +67,8 @@ class Peaks(NamedTuple):
     @staticmethod
     def of(subject: Subject, at: Shape) -> "Peaks":
         (x,), grid = subject.tensors, subject.grid
-        _, peaks = replace(subject, op=EXTREMES, attributes=None).results("")
+        low, high = replace(subject, op=EXTREMES, attributes=None).results("")
+        peaks = np.maximum(abs(low), abs(high))
         has_own = isinstance(grid.dtype, Float) and grid.dtype.has_tensor_scale
         peak = peaks.flat[group_index(grid, peaks.shape, at)].astype(x.dtype)
         return Peaks(peak, peaks.max().astype(x.dtype) if has_own else None)
@@ -83,9 +84,11 @@ class Peaks(NamedTuple):
 
 def scale_steps(peaks: Peaks, grid: Params) -> list[Step]:
     """For one group's grid. Its own scale is the last."""
-    scale, _, *of_tensor = parameters(grid).items()
+    kept = parameters(grid)
+    if isinstance(grid.dtype, Float):
+        del kept["zero_point"]
     given = [(name, "the greatest size", own) for name, own in peaks._asdict().items()]
-    chosen = [(name, "as chosen", own) for name, own in (*of_tensor, scale)]
+    chosen = [(name, "as chosen", own) for name, own in reversed(kept.items())]
     return [
         Step.of(name, meaning, np.asarray(own), on_value=False)
         for name, meaning, own in (*given, *chosen)
@@ -95,6 +98,13 @@ def scale_steps(peaks: Peaks, grid: Params) -> list[Step]:
 
 def choice(names: Sequence[str], grids: Sequence[Params], peaks: Peaks) -> str:
     """How two dialects came to give one element different scales. Empty if they did not."""
+    if not isinstance(grids[0].dtype, Float):
+        first, other = (
+            listed([f"the {name} {float(own):.9g}" for name, own in parameters(grid).items()])
+            for grid in grids
+        )
+        sentence = f"For the value's group, {names[0]} chooses {first}, where {names[1]} chooses"
+        return f"{sentence} {other}." * (first != other)
     a, b = map(Scales.of, grids)
     if differs(a.groups, b.groups).any():
         first, other = (f"{name} {rule_of(name, grids[0])}" for name in names)

@@ -14,7 +14,7 @@ from typer import Option
 from samebits.analysis.arrays import codes_of
 from samebits.analysis.grids import Grid
 from samebits.analysis.report import listed
-from samebits.analysis.subject import input_grids, operator_of
+from samebits.analysis.subject import input_grids, operator_of, takes_floats
 from samebits.cli import options
 from samebits.files.reading import read_array, split_selector
 from samebits.formats import Float, Int, format_of
@@ -74,17 +74,24 @@ class Call:
             named[name.replace("-", "_")] = text
         return {name: literal(text) for name, text in named.items() if text is not None}
 
-    def grid(self, axis: int | None = None, block_size: Any = None) -> Any:
-        """The result's. Without one, a layer with weights gives its accumulators."""
+    def grid(self, axis: int | None = None, block_size: Any = None, symmetric: bool = False) -> Any:
+        """The result's. Without one, a layer with weights gives its accumulators.
+
+        Without one, float codes are measured, and so are integers that are grouped or symmetric.
+        """
         given = (self.scale, self.zero_point, self.low, self.high)
         if self.operator.weights and given == (None, "0", None, None):
             return None
         axis = axis if self.axis is None or self._has_own_axis else self.axis
         of_tensor = {n: text for n in ("tensor_scale", "tensor_divisor") if (text := vars(self)[n])}
-        if given == (None, "0", None, None) and isinstance(format_of(self.dtype), Float):
+        is_grouped = self.axis is not None and takes_floats(self.operator)
+        measurable = is_grouped or symmetric or isinstance(format_of(self.dtype), Float)
+        if given == (None, "0", None, None) and measurable:
             if of_tensor:
                 raise ValueError("A tensor's scale or divisor goes with --scale.")
-            return Dynamic(self.dtype, axis, block_size)
+            return Dynamic(self.dtype, axis, block_size, symmetric)
+        if symmetric:
+            raise ValueError("--symmetric is for a grid that is measured, not one that is given.")
         return options.grid(*given, self.dtype, self.scale_dtype, axis, block_size, **of_tensor)
 
     def forms(self, result: Grid | None) -> list[Grid | Type]:

@@ -117,6 +117,7 @@ def explain(
         bool, typer.Option("--per-channel", help="Use the per-channel formulas.")
     ] = False,
     block_size: options.BlockSize = None,
+    symmetric: options.Symmetric = False,
     peak: Annotated[
         str | None, typer.Option(help="In a float format, the greatest size in the value's group.")
     ] = None,
@@ -132,10 +133,10 @@ def explain(
     as_json: options.Json = False,
 ) -> None:
     """Follow one value through several dialects, and mark where they part."""
-    grid = call.grid(0 if per_channel or block_size else None, block_size)
+    grid = call.grid(0 if per_channel or block_size else None, block_size, symmetric)
     operands, place = call.operands(values, grid, are_files=False), literal(at or "None")
     if peak or tensor_peak:
-        if not isinstance(grid, sb.Dynamic) or np.size(operands) != 1 or not peak or at:
+        if not _measures_floats(grid) or np.size(operands) != 1 or not peak or at:
             raise ValueError("--peak goes with one value and a float --dtype, and with no --scale.")
         sizes = (abs(options.parse_number(own, "A peak")) for own in (peak, tensor_peak or peak))
         peaks = Peaks(*(options.as_floats(size, operands.dtype) for size in sizes))
@@ -153,6 +154,7 @@ def identify(
     ] = None,
     call: Call,
     block_size: options.BlockSize = None,
+    symmetric: options.Symmetric = False,
     observed_scales: Annotated[
         str | None, typer.Option(help="A file of the scales that came with a float format's codes.")
     ] = None,
@@ -163,12 +165,12 @@ def identify(
         _refuse_others(context, _A_MODEL, "files", "model", "as_json")
         show(models.identify(model, files), as_json)
         return
-    grid, (*sources, observed) = call.grid(None, block_size), files
+    grid, (*sources, observed) = call.grid(None, block_size, symmetric), files
     operands, storage = call.operands(sources, grid), grid.dtype.storage if grid else I64
     are_whole = call.operator.gives is Gives.CODES and storage in INTEGERS
     outputs: object = read_array(observed, sb.Int.of(storage) if are_whole else None)
     if observed_scales:
-        if not isinstance(grid, sb.Dynamic):
+        if not _measures_floats(grid):
             raise ValueError("--observed-scales goes with a float --dtype, and with no --scale.")
         outputs = outputs, read_array(observed_scales)
     show(sb.identify(operands, outputs, grid, call.op, **call.options), as_json)
@@ -195,6 +197,10 @@ def vectors(
         check_apart(out, *call.files)
         result.save(out, overwrite)
     show(result, as_json)
+
+
+def _measures_floats(grid: object) -> bool:
+    return isinstance(grid, sb.Dynamic) and not isinstance(grid.dtype, sb.Int)
 
 
 def _given(context: typer.Context) -> dict[str, str]:
