@@ -152,6 +152,9 @@ class _Aimer:
         rows, channels = edges.shape
         turns = np.arange(max(rows, min(2 * channels, 512)))
         picks.append(turns % rows * channels + turns // 2 % channels)
+        # A channel with a small scale never gives the outer codes.
+        missed = np.flatnonzero(~np.isin(own, own.flat[picks[-1]]))
+        picks.append(missed[np.unique(own.flat[missed], return_index=True)[1][:256]])
         return np.array(list(dict.fromkeys(np.concatenate(picks).tolist())))
 
     def subject(self) -> Subject:
