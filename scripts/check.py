@@ -8,6 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
+# Only what is imported gets compiled, once, which saves minutes.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def run(program, *arguments):
@@ -18,7 +20,7 @@ def run(program, *arguments):
 
 if not PROGRAMS.exists():
     venv.create(PROGRAMS.parent, with_pip=True)
-run("python", "-m", "pip", "install", "--quiet", "--editable", ".[test]")
+run("python", "-m", "pip", "install", "--quiet", "--no-compile", "--editable", ".[test]")
 run("ruff", "check")
 run("ruff", "format", "--check")
 run("mypy")

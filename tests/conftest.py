@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 import samebits as sb
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning would starve the other workers
 os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")  # the kernels that pytorch-onednn stands for
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 

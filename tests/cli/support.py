@@ -47,11 +47,14 @@ def with_header(header):
     return len(text).to_bytes(8, "little") + text
 
 
-def command(*arguments, setup="pass"):
+def command(*arguments, setup="pass", stdout=None):
     """Starts the command after the statements of `setup`."""
     program = f"import os, resource as r, signal, time, samebits.cli\n{setup}\nsamebits.cli.main()"
     return subprocess.Popen(
-        [sys.executable, "-c", program, *arguments], stderr=subprocess.PIPE, text=True
+        [sys.executable, "-c", program, *arguments],
+        stdout=stdout,
+        stderr=subprocess.PIPE,
+        text=True,
     )
 
 

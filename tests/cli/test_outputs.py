@@ -3,8 +3,8 @@
 import os
 import signal
 import stat
+import subprocess
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -218,11 +218,15 @@ def test_a_full_disk(arguments):
 def started(arguments, setup):
     """A process that is waiting for its disk, until a file called ready is there."""
     slow_disk = (
-        "def fsync(_):\n while not os.path.exists('ready'): time.sleep(0.01)\nos.fsync = fsync"
+        "import samebits.files.atomic as atomic; atomic._SECONDS_BETWEEN_SYNCS = 1000\n"
+        "def fsync(_):\n"
+        "    print(flush=True)\n"
+        "    while not os.path.exists('ready'): time.sleep(0.01)\n"
+        "os.fsync = fsync"
     )
-    process = command(*arguments, setup=f"{slow_disk}\n{setup}")
-    while len(present()) == 2 and process.poll() is None:
-        time.sleep(0.01)
+    process = command(*arguments, setup=f"{slow_disk}\n{setup}", stdout=subprocess.PIPE)
+    process.stdout.readline()
+    assert len(present()) == 3
     return process
 
 

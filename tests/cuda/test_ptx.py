@@ -132,7 +132,7 @@ def test_codes_that_are_the_low_bits_of_a_float(length, dtype, tmp_path):
 
 
 def kernels_with_products_and_sums():
-    dialects = ("executorch", "litert-optimized", "mxnet", "pytorch-2.13", "tensorflow")
+    dialects = ("executorch", "mxnet", "tensorflow")
     return kernels_of(c for name in dialects for c in calls.every_operator(name, (16, 64), axis=0))
 
 

@@ -239,7 +239,7 @@ def test_with_no_dialect(flow, kind):
 def rotating_cases():
     """Every dialect under every flow, while the kinds and the slow steps take turns."""
     kinds, slow = itertools.cycle(QCONFIGS), itertools.cycle([*SLOW, Twins.switch])
-    for dialect, kind in zip(calls.DIALECTS, kinds, strict=False):
+    for dialect, kind in zip(calls.QUANTIZING, kinds, strict=False):
         for flow in FLOWS:
             yield pytest.param(flow, kind, dialect, next(slow), id=f"{dialect}-{flow}-{kind}")
 

@@ -10,6 +10,9 @@ INTEGER_DIALECTS = [name for name, info in sb.dialects().items() if "integers" i
 # The libraries of weights measure their own grids, and are run on WEIGHT_GRIDS instead.
 _OF_WEIGHTS = ("torchao", "compressed-tensors", "modelopt", "onnxruntime-nbits")
 DIALECTS = [name for name in INTEGER_DIALECTS if not name.startswith(_OF_WEIGHTS)]
+# These differ from others only in their layers and their add.
+_OF_LAYERS = ("pytorch-qnnpack", "pytorch-onednn", "onnxruntime-avx2", "tflite-micro")
+QUANTIZING = [name for name in DIALECTS if name not in _OF_LAYERS]
 FLOAT_TYPES = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
 
 
