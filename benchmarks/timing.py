@@ -5,7 +5,7 @@ import statistics
 import time
 
 ROUNDS = 5
-PAUSE = 0.03  # seconds, for the last contender's threads to stop spinning
+PAUSE, MOST_PAUSES = 0.03, 5  # seconds each
 BATCH = 0.004  # seconds
 
 
@@ -15,6 +15,15 @@ def _batch(function, calls, finish):
         function()
     finish()
     return (time.perf_counter() - start) / calls
+
+
+def _settle():
+    """Waits for the last contender's threads to stop spinning. ONNX Runtime's outlast one pause."""
+    for _ in range(MOST_PAUSES):
+        used = time.process_time()
+        time.sleep(PAUSE)
+        if time.process_time() - used < PAUSE / 2:
+            return
 
 
 def medians(contenders, finish=lambda: None):
@@ -29,7 +38,7 @@ def medians(contenders, finish=lambda: None):
             slow = times[name] and times[name][0] > 0.05
             if slow and turn >= 3:
                 continue
-            time.sleep(PAUSE)
+            _settle()
             if not slow:
                 calls[name] = int(BATCH / _batch(function, calls[name], finish)) + 1
             times[name].append(_batch(function, calls[name], finish))
