@@ -12,6 +12,7 @@ from samebits.checkpoint import quantize_checkpoint
 from samebits.checkpoint.compressed_writer import COMPRESSED_SCHEMES
 from tests.cli.support import normal, present
 from tests.runtimes.transformers import (
+    SIZES,
     compressed,
     load_model,
     save_compressed,
@@ -109,6 +110,59 @@ def test_other_architectures(kind, scheme, left, config, cli):
     load_model("out")
 
 
+def outputs(kind, folder, **options):
+    model, report = kind.from_pretrained(folder, output_loading_info=True, **options)
+    assert not any(report.values()), report
+    return model(torch.arange(8)[None]).logits
+
+
+def test_experts_in_transformers(cli):
+    from transformers import AutoModelForCausalLM as Causal
+
+    save_model("model", "mixtral", num_local_experts=2)
+    command = ("quantize", "model", "out", "--overwrite", "--json", "--scheme")
+    assert "for vLLM alone, say --linear experts" in cli.error(*command, "NVFP4A16")
+    for options, is_read in (["MXFP4A16"], True), (["NVFP4A16", "--linear", "experts"], False):
+        assert bool(cli(*command, *options)["caveats"]) != is_read
+        cli("dequantize", "out", "back", "--overwrite")
+        assert outputs(Causal, "out").equal(outputs(Causal, "back")) == is_read
+
+    summary = cli(*command, "W4A16", "--ignore", "experts.1.w2")
+    assert len(summary["ignored_siblings"]) == 5
+    assert "ignored experts" in summary["caveats"][0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "task", "ignore"),
+    [
+        ("modernbert", "MaskedLM", []),  # whose tied head is called "decoder"
+        ("modernbert", "MaskedLM", ["head.dense"]),
+        ("distilbert", "MaskedLM", []),
+        ("vit", "ImageClassification", ["layer.0"]),  # whose layers are renamed
+    ],
+)
+def test_the_loader_leaves_what_we_left(kind, task, ignore, cli):
+    import transformers
+
+    sizes = SIZES | {"num_hidden_layers": 2, "hidden_dim": 8, "pad_token_id": 0}
+    auto = getattr(transformers, f"AutoModelFor{task}")
+    auto.from_config(transformers.AutoConfig.for_model(kind, **sizes)).save_pretrained("model")
+    quantize_checkpoint("model", "out", scheme="FP8_DYNAMIC", ignore=ignore)
+    _, report = auto.from_pretrained("out", output_loading_info=True)
+    assert not any(report.values()), report
+
+
+def test_a_shard_is_not_read_without_its_folder(cli):
+    fake_model(PLAIN)
+    cli("quantize", "model", "out", "--scheme", "W8A8")
+    assert "name its folder" in cli.error("dequantize", "out/model.safetensors", "a.safetensors")
+
+
+def test_the_report_says_how_to_load_an_encoder_decoder(cli):
+    fake_model(PLAIN, is_encoder_decoder=True)
+    assert "(dequantize=True)" in cli("quantize", "model", "out", "--scheme", "W8A8")
+
+
 @pytest.mark.parametrize("scheme", ["W4A16", "FP8_BLOCK"])
 def test_a_width_that_does_not_fit(scheme, cli):
     save_model("model", hidden_size=192)
@@ -174,8 +228,22 @@ PLAIN = {f"{LAYER}.o_proj.weight": (8, 128)}
             {"h.0.attn.c_attn.weight": (128, 384)},
             {"model_type": "gpt2"},
             "W8A8",
-            "--ignore attn.c_a",
+            "nothing would be left to quantize, so write our own format with --dialect",
         ),
+        (
+            PLAIN | {f"h.{i}.{own}.weight": (8, 8) for i in "01" for own in ("c_attn", "c_fc")},
+            {},
+            "W8A8",
+            "with --ignore c_attn --ignore c_fc, or",
+        ),
+        (
+            PLAIN | {f"{LAYER}.experts.down_proj": (2, 8, 128)},
+            {"model_type": "llama4"},
+            "W8A8 --ignore experts",
+            "even with --ignore",
+        ),
+        (PLAIN, {"model_type": "ibert"}, "W8A8", "say --linear o_proj."),
+        ({f"{LAYER}.mlp.fc1.weight": (8, 24)}, {}, "W4A16", "with --ignore mlp.fc1."),
         ({"h.0.mlp.c_proj.weight": (128, 128)}, {}, "W8A8 --linear c_proj", "a Conv1D's"),
         ({f"{LAYER}.experts.down_proj": (2, 8, 128)}, {}, "W8A8", "several experts"),
         ({f"{LAYER}.o_proj.weight": (8, 24)}, {}, "NVFP4A16", "group of 16. Copy it as it is with"),

@@ -1,9 +1,11 @@
 """A Hugging Face folder to one that transformers and vLLM load, with compressed-tensors' bytes."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +22,8 @@ from samebits.checkpoint.compressed_format import (
     read_config,
     to_words,
 )
-from samebits.checkpoint.linear_layers import Role, fused_sets, ignore_list, role_of
+from samebits.checkpoint.linear_layers import Role, expert_sets, fused_sets, ignore_list, role_of
+from samebits.checkpoint.loading import caveats
 from samebits.checkpoint.own_format import VERSION_KEY
 from samebits.checkpoint.plans import Conversion, Job, Loss, Order, Plan, copy_job, safetensors_plan
 from samebits.checkpoint.selection import Selection, ignoring, matcher
@@ -50,6 +53,8 @@ COMPRESSED_SCHEMES = {
 }
 _WORD = 8  # 4-bit codes to an int32
 _SERVED_SIZES = (128, 64, 32)  # the groups that vLLM has integer kernels for
+_WANT_SPLIT_EXPERTS = ("llama4", "llama4_text")
+_MOST_NAMED = 8  # patterns in one message
 
 
 def to_compressed_tensors(order: Order) -> Conversion:
@@ -65,13 +70,18 @@ def to_compressed_tensors(order: Order) -> Conversion:
         selection = Selection(shards, folder.path, order.ignore)
         layers = _Layers(shards, config, selection, order.linear)
         _check_widths(layers.chosen, scheme.layout.dynamic)
+        _check_experts(layers.chosen, scheme.layout.dynamic, config, order.linear)
     config[CONFIG_KEY] = _settings(scheme, ignore_list(layers.unquantized, layers.chosen))
     return Conversion(
         folder,
         _Compressor(scheme.layout, layers, [shard.path for shard in shards]),
         selection,
         {folder.path / CONFIG: config_text(config)},
-        {"left_alone": layers.left_alone, "ignored_siblings": layers.ignored_siblings},
+        {
+            "left_alone": layers.left_alone,
+            "ignored_siblings": layers.ignored_siblings,
+            "caveats": caveats(scheme.layout, config, layers.chosen, layers.unquantized),
+        },
     )
 
 
@@ -121,6 +131,7 @@ class _Layers:
         self.chosen: dict[str, Stored] = {}
         self.unquantized: list[str] = []  # as config.json lists them
         self.left_alone: list[str] = []
+        self._doubts: dict[str, Role] = {}
         declared, seen = [matcher(pattern, "--linear") for pattern in linear], set[str]()
         for shard in shards:
             for name, stored in shard.tensors.items():
@@ -131,12 +142,21 @@ class _Layers:
                     raise ValueError(f"{name!r} is {stored.type_name}, so it is already quantized.")
                 if stored.is_weight:
                     role = role_of(name, stored.shape, config)
+                    if role is Role.EXPERTS and config.get("model_type") in _WANT_SPLIT_EXPERTS:
+                        raise ValueError(
+                            f"{name!r} holds several experts. In a quantized Llama 4, transformers "
+                            "would put random ones in their place, even with --ignore. Write our "
+                            "own format with --dialect."
+                        )
                     if role is Role.UNKNOWN and any(match(name) for match in declared):
                         role = Role.LINEAR
                     self._place(name, stored, role, selection.takes(shard, name))
+        if self._doubts:
+            raise ValueError(_doubt(self._doubts, bool(self.chosen)))
         self.ignored_siblings: list[str] = []
-        self.sets = fused_sets([*self.chosen, *self.unquantized])
-        for fused in self.sets:
+        modules = [*self.chosen, *self.unquantized]
+        self.sets = fused_sets(modules)
+        for fused in self.sets + expert_sets(modules):
             if not all(module in self.chosen for module in fused):
                 spared = [module for module in fused if self.chosen.pop(module, None)]
                 self.unquantized += spared
@@ -153,7 +173,7 @@ class _Layers:
             self.chosen[module] = stored
             return
         if is_taken and role is not Role.LEFT:
-            raise ValueError(_doubt(name, role))
+            self._doubts[name] = role
         self.left_alone += [name] * is_taken
         if role is Role.EXPERTS:  # which loaders split, under names of their own
             self.unquantized.append(rf"re:{re.escape(module.rpartition('.')[0])}(\.|$)")
@@ -161,18 +181,42 @@ class _Layers:
             self.unquantized.append(module)
 
 
-def _doubt(name: str, role: Role) -> str:
-    like = re.sub(r".*\.\d+\.", "", name.removesuffix(".weight"))
-    copy = f"Copy such tensors as they are with {ignoring(like)}"
+def _kind_of(name: str) -> str:
+    """The pattern for a tensor and its like in every other layer."""
+    return re.sub(r".*\.\d+\.(?!\d+$)", "", name.removesuffix(".weight"))
+
+
+def _doubt(doubts: Mapping[str, Role], has_others: bool) -> str:
+    """Names every kind of tensor that has the first one's trouble, so that one answer does."""
+    name, role = min(doubts.items())
+    kinds = sorted({_kind_of(own) for own in doubts if doubts[own] is role})[:_MOST_NAMED]
+    copy = f"Copy such tensors as they are with {' '.join(map(ignoring, kinds))}"
     if role is Role.EXPERTS:
         return f"{name!r} holds several experts, in an order that its name does not show. {copy}."
     doubt = f"the names and {CONFIG} do not show that {name!r} belongs to a linear layer"
     if role is Role.TRANSPOSED:
+        way = f"{copy}, or" if has_others else "With --ignore nothing would be left to quantize, so"
         return (
-            f"{doubt}: in GPT-2 it is a Conv1D's, which loaders do not quantize. {copy}, or write "
-            "our own format with --dialect."
+            f"{doubt}: in GPT-2 it is a Conv1D's, which loaders do not quantize. {way} write our "
+            "own format with --dialect."
         )
-    return f"{doubt}. {copy} or, if the model's code makes it an nn.Linear, say --linear {like}."
+    declare = " ".join(f"--linear {shlex.quote(kind)}" for kind in kinds)
+    return f"{doubt}. {copy} or, if the model's code makes it an nn.Linear, say {declare}."
+
+
+def _check_experts(
+    layers: Collection[str], dynamic: Dynamic, config: dict[str, Any], linear: Sequence[str]
+) -> None:
+    if dynamic.dtype != NVFP4 or "model_type" not in config:  # which transformers needs
+        return
+    declared = [matcher(pattern, "--linear") for pattern in linear]
+    for module in chain.from_iterable(expert_sets(layers)):
+        if not any(match(f"{module}.weight") for match in declared):
+            raise ValueError(
+                f"{module + '.weight'!r} is an expert's. transformers would load it without its "
+                "NVFP4 tensor scale, and generate garbage. Use --scheme MXFP4A16 or W4A16 or, if "
+                "the folder is for vLLM alone, say --linear experts."
+            )
 
 
 def _check_widths(layers: Mapping[str, Stored], dynamic: Dynamic) -> None:
@@ -186,7 +230,7 @@ def _check_widths(layers: Mapping[str, Stored], dynamic: Dynamic) -> None:
             raise ValueError(
                 f"{module + '.weight'!r} is {width} wide, which is no multiple of the group of "
                 f"{size}. {'Copy' if dynamic.dtype.block_size else other} it as it is with "
-                f"{ignoring(module)}."
+                f"{ignoring(_kind_of(module))}."
             )
 
 

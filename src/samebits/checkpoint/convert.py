@@ -162,7 +162,10 @@ def _to_floats(source: Path, target: Path) -> Conversion:
         return from_gguf(source, target)
     if target.suffix.lower() in (".npz", ".csv", ".gguf"):
         raise ValueError(f"{target}: the output must be a .safetensors or .npy file.")
-    return Conversion(open_file(source), Dequantizer(to_npy=target.suffix.lower() == ".npy"))
+    file = open_file(source)
+    if VERSION_KEY not in file.metadata and settings_of(source.parent):
+        raise ValueError(f"{source}: it is read with its config.json, so name its folder.")
+    return Conversion(file, Dequantizer(to_npy=target.suffix.lower() == ".npy"))
 
 
 def _is_gguf(path: Path) -> bool:

@@ -24,6 +24,7 @@ class Role(Enum):
 HEADS = (
     "lm_head|embed_out|output_projection|output_layer|proj_out|vocab_projector|generator_lm_head"
     "|pred_layer|predictions|classifier|classification_head|score|qa_outputs|pooler"
+    "|vocab_transform|pre_classifier"
 )
 _ROUTERS = r"\w*router\w*|gate|shared_expert_gate|wg"
 _TOWERS = r"\w*(vision|visual|audio|image|projector|connector)\w*|vpm|resampler"
@@ -37,6 +38,20 @@ _LINEAR = re.compile(
 # GPT-2 and its close kin give these names to Conv1D layers. Only some models made them linear.
 _CONV1D = re.compile("c_attn|c_proj|c_fc(_[01])?|q_attn")
 _LINEAR_UNDER_THOSE_NAMES = ("gpt_bigcode", "gpt_neo", "starcoder2", "qwen", "exaone")
+_WITH_LAYERS_OF_THEIR_OWN = ("ibert",)  # under the usual names
+# transformers gives the layers of ViT and its kin new names, but not the list of ignored ones.
+_RENAMED = {
+    **{
+        f"attention.{inner}.{old}": f"attention.{old[0]}_proj"
+        for inner in ("attention", "self")
+        for old in ("query", "key", "value")
+    },
+    "attention.output.dense": "attention.o_proj",
+    "intermediate.dense": "mlp.fc1",
+    "output.dense": "mlp.fc2",
+}
+_IN_THE_STACK = r"(.*\.)?\d+\."
+_EXPERT = re.compile(r"(.*\bexperts)\.\d+\.")
 
 # The siblings that vLLM joins into one layer, largest sets first. Those after "|" may be absent.
 _FUSED = (
@@ -71,7 +86,7 @@ def role_of(name: str, shape: Shape, config: dict[str, Any]) -> Role:
     if _CONV1D.fullmatch(leaf):
         is_linear = config.get("model_type") in _LINEAR_UNDER_THOSE_NAMES
         return Role.LINEAR if is_linear else Role.TRANSPOSED
-    if _LINEAR.fullmatch(leaf):
+    if _LINEAR.fullmatch(leaf) and config.get("model_type") not in _WITH_LAYERS_OF_THEIR_OWN:
         return Role.LINEAR
     return Role.LEFT if shape[0] == config.get("vocab_size") else Role.UNKNOWN
 
@@ -89,23 +104,41 @@ def fused_sets(modules: Collection[str]) -> list[list[str]]:
     return found
 
 
+def expert_sets(modules: Iterable[str]) -> list[list[str]]:
+    """The modules of each layer's experts, which loaders join."""
+    found: dict[str, list[str]] = {}
+    for module in modules:
+        if match := _EXPERT.match(module):
+            found.setdefault(match[1], []).append(module)
+    return list(found.values())
+
+
 def ignore_list(left: Iterable[str], quantized: Collection[str]) -> list[str]:
     """For config.json: the modules that are left, and the head, whether or not it is stored.
 
     Loaders rename the start of a name, unless it is that of a plain decoder. In any other model,
-    each module is also listed by the shortest end of its name that no quantized one has.
+    each module is also listed by the shortest end of its name that no quantized one has, and
+    whatever lies outside the numbered layers is left unless it is known to be quantized.
     """
     names = list(dict.fromkeys(["lm_head", *left]))
     routers = rf"(.*\.)?({_ROUTERS})$"  # which loaders rename from one of these to another
     patterns = [f"re:{routers}"] * any(re.match(routers, name) for name in names)
-    if all(module.startswith("model.layers.") for module in quantized):
+    if "model.embed_tokens" in names and all(own.startswith("model.layers.") for own in quantized):
         return names + patterns
     taken = {end for module in quantized for end in _ends(module)}
     ends = (next((end for end in _ends(name) if end not in taken), None) for name in names)
-    patterns += [rf"re:(.*\.)?{re.escape(end)}$" for end in dict.fromkeys(ends) if end]
+    ends_then = [*ends, *(end for end in map(_renamed_end, names) if end not in taken)]
+    patterns += [rf"re:(.*\.)?{re.escape(end)}$" for end in dict.fromkeys(ends_then) if end]
     if not any(re.search(rf"(^|\.)({HEADS})(\.|$)", module) for module in quantized):
         patterns.append(rf"re:(.*\.)?({HEADS})(\.|$)")
-    return names + patterns
+    outside = {_ends(module)[0] for module in quantized if not re.match(_IN_THE_STACK, module)}
+    known = [_IN_THE_STACK, *(rf"(.*\.)?{re.escape(leaf)}$" for leaf in sorted(outside))]
+    return [*names, *patterns, f"re:(?!{'|'.join(known)}).*"]
+
+
+def _renamed_end(module: str) -> str | None:
+    match = re.search(r"\b(\d+(?:\.blocks\.\d+)?)\.(\D+)$", module)
+    return f"{match[1]}.{_RENAMED[match[2]]}" if match and match[2] in _RENAMED else None
 
 
 def _ends(module: str) -> list[str]:

@@ -26,3 +26,4 @@ class Summary(NamedTuple):
     without_importance: Sequence[str] = ()  # though an importance matrix was given
     left_alone: Sequence[str] = ()  # by a scheme: embeddings, heads, routers and the like
     ignored_siblings: Sequence[str] = ()  # which a runtime joins with an ignored tensor
+    caveats: Sequence[str] = ()  # a sentence for each thing to know before loading the output

@@ -137,6 +137,7 @@ def _lines(verb: str, summary: Summary, target: Path) -> Iterator[str]:
     ):
         if names:
             yield f"{title}: {', '.join(names)}."
+    yield from summary.caveats
 
 
 def _first(names: Sequence[str]) -> Sequence[str]:

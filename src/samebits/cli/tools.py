@@ -97,7 +97,9 @@ def _compare_floats(
     files: list[str], dynamic: sb.Dynamic, dialects: list[str] | None, op: str
 ) -> Comparison:
     if files[1:]:
-        raise ValueError(f"{op} takes one file, but {len(files)} were given.")
+        raise ValueError(
+            f"compare sets dialects against each other on one file, but {len(files)} were given."
+        )
     if not files:
         return compare_sample(dynamic, dialects, op)
     with progress_bar("Comparing") as progress:
