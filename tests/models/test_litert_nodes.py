@@ -210,6 +210,36 @@ def test_moves(kind, others, shape, settings, check):
     check(kind, X, *others, X._replace(like=np.zeros(shape, np.int8)), settings=settings)
 
 
+@pytest.mark.parametrize(
+    ("space", "block", "ends", "batches"),
+    [
+        ((2, 5, 7, 3), [2, 3], [(1, 0), (2, 3)], (12, 3, 4, 3)),
+        ((2, 7, 3), [4], [(4, 1)], (8, 3, 3)),
+    ],
+)
+def test_the_moves_around_a_dilated_convolution(space, block, ends, batches, check, tmp_path):
+    x, y = (X._replace(like=codes("int8", *shape)) for shape in (space, batches))
+    check("SPACE_TO_BATCH_ND", x, constant(block), constant(ends), y, dialects=real.LITERT)
+    report = sb.compare_model(tmp_path / "m.tflite", ["litert", "tflite-micro"])
+    assert "pads it with the code 0" in report.differences["tflite-micro"].first.reason
+    check("BATCH_TO_SPACE_ND", y, constant(block), constant(ends), x, dialects=real.LITERT)
+
+
+@pytest.mark.parametrize(
+    ("kind", "block", "ends", "cause"),
+    [
+        ("SPACE_TO_BATCH_ND", [0], [(0, 0)], "no blocks of"),
+        ("SPACE_TO_BATCH_ND", [3], [(0, 0)], "cannot become"),
+        ("BATCH_TO_SPACE_ND", [3], [(0, 0)], "cannot become"),
+        ("BATCH_TO_SPACE_ND", [2], [(-1, 0)], "cannot be cropped"),
+    ],
+)
+def test_blocks_that_do_not_fit_are_refused(kind, block, ends, cause, tmp_path):
+    path = one_node(tmp_path / "m.tflite", kind, X, constant(block), constant(ends), X)
+    with pytest.raises(ValueError, match=cause):
+        sb.load_model(path).run(X.like, "litert")
+
+
 @pytest.mark.parametrize("centred", [False, True])
 def test_a_resize_by_whole_factors(centred, check):
     x, y = (X._replace(like=codes("int8", 2, *sides, 3)) for sides in [(5, 7), (15, 14)])

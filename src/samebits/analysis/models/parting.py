@@ -15,6 +15,10 @@ from samebits.formula.types import U8, Array
 from samebits.models.graph import Graph, Node
 from samebits.models.plan import Planner, Step
 
+_MOVES_THAT_PART = {
+    "SPACE_TO_BATCH_ND": "tflite-micro pads it with the code 0, and not with the zero point."
+}
+
 
 class Parting(NamedTuple):
     """The first node at which a dialect's results are not the baseline's, in one run."""
@@ -48,7 +52,9 @@ def parting(
     wrong = differs(mine[name], theirs[name])
     at = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
     results = dict(zip(dialects, (mine[name][at], theirs[name][at]), strict=True))
-    why = _reason(*(_steps(graph, node, mine, dialect) for dialect in dialects))
+    why = _MOVES_THAT_PART.get(node.kind) or _reason(
+        *(_steps(graph, node, mine, dialect) for dialect in dialects)
+    )
     return Parting(
         index, node.name, node.short_kind, wrong.size, int(wrong.sum()), at, results, why
     )

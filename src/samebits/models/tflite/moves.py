@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -57,10 +58,50 @@ def _strided_slice(
 
 
 def _pad(at: Planner, x: Operand, paddings: Operand, value: Operand | None = None) -> Operand:
-    widths = integers(paddings)
-    zero = at.grids[-1].constants[1] if at.grids else np.array(0)
-    pairs = list(zip(widths[::2], widths[1::2], strict=True))
-    return moves.pad(at, x, pairs, zero if value is None else value)
+    return moves.pad(at, x, _pairs(paddings), _zero(at) if value is None else value)
+
+
+def _pairs(ends: Operand) -> list[tuple[int, int]]:
+    widths = integers(ends)
+    return list(zip(widths[::2], widths[1::2], strict=True))
+
+
+def _zero(at: Planner) -> Operand:
+    return at.grids[-1].constants[1] if at.grids else np.array(0)
+
+
+def _block(x: Operand, block: Operand) -> tuple[int, int]:
+    """Its rows and columns. A sequence counts as an image of one column."""
+    sides = integers(block)
+    if x.ndim not in (3, 4) or len(sides) != x.ndim - 2 or min(sides) < 1:
+        raise ValueError(f"shape {x.shape} has no blocks of {sides}.")
+    return sides[0], prod(sides[1:])
+
+
+def _space_to_batch(at: Planner, x: Operand, block: Operand, paddings: Operand) -> Operand:
+    """The converter puts this and its inverse around a plain convolution, to dilate it."""
+    rows, columns = _block(x, block)
+    # TensorFlow Lite Micro never sets its padding, which is 0 in an arena that starts as zeros.
+    value = np.array(0) if at.dialect == "tflite-micro" else _zero(at)
+    x = moves.pad(at, x, [(0, 0), *_pairs(paddings), (0, 0)], value)
+    batch, channels = x.shape[0], x.shape[-1]
+    height, width = x.shape[1] // rows, prod(x.shape[2:-1]) // columns
+    blocks = at.reshape(x, (batch, height, rows, width, columns, channels))
+    shape = (rows * columns * batch, *(height, width)[: x.ndim - 2], channels)
+    return at.reshape(blocks.transpose(2, 4, 0, 1, 3, 5), shape)
+
+
+def _batch_to_space(at: Planner, x: Operand, block: Operand, crops: Operand) -> Operand:
+    rows, columns = _block(x, block)
+    batch, channels = x.shape[0] // (rows * columns), x.shape[-1]
+    height, width = x.shape[1], prod(x.shape[2:-1])
+    blocks = at.reshape(x, (rows, columns, batch, height, width, channels))
+    sides = (height * rows, width * columns)[: x.ndim - 2]
+    y = at.reshape(blocks.transpose(2, 3, 0, 4, 1, 5), (batch, *sides, channels))
+    runs = list(zip(_pairs(crops), sides, strict=True))
+    if any(min(pair) < 0 or sum(pair) > n for pair, n in runs):
+        raise ValueError(f"shape {y.shape} cannot be cropped by {_pairs(crops)}.")
+    return cut(y, {axis: slice(start, n - end) for axis, ((start, end), n) in enumerate(runs, 1)})
 
 
 def _resize(at: Planner, x: Operand, size: Operand, *, options: Any) -> Operand:
@@ -108,6 +149,8 @@ MOVES: dict[str, Callable[[Any], Lower]] = {
     "FILL": lambda o: moves.fill,
     "PAD": lambda o: _pad,
     "PADV2": lambda o: _pad,
+    "SPACE_TO_BATCH_ND": lambda o: _space_to_batch,
+    "BATCH_TO_SPACE_ND": lambda o: _batch_to_space,
     "SHAPE": lambda o: partial(moves.shape_of, dtype="int64" if o and o.outType == 4 else "int32"),
     "REDUCE_PROD": lambda o: partial(moves.product, keepdims=o and o.keepDims),
 }
