@@ -165,6 +165,14 @@ def test_layers_that_the_delegate_may_decline(kind, case, tmp_path):
         real.check(path, feed_of(*tensors[:-1]), dialect)
 
 
+@pytest.mark.parametrize("bias_type", [0, 2, 4], ids=["unset", "int32", "int64"])
+def test_the_type_of_an_absent_bias_picks_the_16x8_kernel(bias_type, check):
+    x, y = Tensor(codes("int16", 100, 15), 3e-5), Tensor(codes("int16", 100, 6), 1.1e-6)
+    w = Tensor(codes("int8", 6, 15) // 40, RNG.uniform(0.003, 0.005, 6), constant=True)
+    settings = options("FullyConnected", quantizedBiasType=bias_type)
+    check("FULLY_CONNECTED", x, w, y, dialects=real.LITERT, settings=settings)
+
+
 X = Tensor(codes("int8", 2, 4, 6), 0.1, 3)
 
 

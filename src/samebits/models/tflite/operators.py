@@ -24,6 +24,7 @@ from samebits.operators.shapes import Lengths
 _RELUS = {"RELU": (0.0, math.inf), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.0)}
 _FUSED = dict(enumerate([arithmetic.NO_LIMITS, *_RELUS.values()]))
 _RELUS["RELU_0_TO_1"] = (0.0, 1.0)
+_BIAS_TYPES = {2: I32, 4: I64}  # by their numbers in the schema
 _DECLINED = {"litert-xnnpack": "litert-optimized"}
 
 
@@ -62,8 +63,11 @@ def _depthwise(
 
 def _fully_connected(options: Any) -> Lower:
     keeps_axes, limits = getattr(options, "keepNumDims", False), _limits(options)
+    sums = _BIAS_TYPES.get(getattr(options, "quantizedBiasType", 0))
 
     def lower(at: Planner, x: Operand, w: Operand, bias: Operand | None = None) -> Operand:
+        if bias is None and sums is not None and x.dtype == np.int16:  # The option picks the kernel instead.
+            bias = np.broadcast_to(np.zeros((), sums), w.shape[:1])
         rows = x if keeps_axes else at.reshape(x, (-1, *w.shape[1:]))
         return layers.linear(at, rows, w, bias, limits=limits)
 
