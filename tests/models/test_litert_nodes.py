@@ -230,6 +230,11 @@ def test_the_moves_around_a_dilated_convolution(space, block, ends, batches, che
     check("SPACE_TO_BATCH_ND", x, constant(block), constant(ends), y, dialects=real.LITERT)
     report = sb.compare_model(tmp_path / "m.tflite", ["litert", "tflite-micro"])
     assert "pads it with the code 0" in report.differences["tflite-micro"].first.reason
+    model = unpacked((path := tmp_path / "m.tflite").read_bytes())
+    model.subgraphs[0].tensors[3].shapeSignature = [-1, *batches[1:]]
+    path.write_bytes(packed(model))
+    with pytest.raises(ValueError, match="batch size is open"):
+        sb.load_model(path).run(x.like, "tflite-micro")
     check("BATCH_TO_SPACE_ND", y, constant(block), constant(ends), x, dialects=real.LITERT)
 
 

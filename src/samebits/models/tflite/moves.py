@@ -81,8 +81,13 @@ def _block(x: Operand, block: Operand) -> tuple[int, int]:
 def _space_to_batch(at: Planner, x: Operand, block: Operand, paddings: Operand) -> Operand:
     """The converter puts this and its inverse around a plain convolution, to dilate it."""
     rows, columns = _block(x, block)
+    is_micro = at.dialect == "tflite-micro"
+    if is_micro and None in at.graph.shapes.get(at.node.writes[0], ()):
+        raise ValueError(
+            "that runtime drops blocks if the batch size is open. Convert with a fixed one."
+        )
     # TensorFlow Lite Micro never sets its padding, which is 0 in an arena that starts as zeros.
-    value = np.array(0) if at.dialect == "tflite-micro" else _zero(at)
+    value = np.array(0) if is_micro else _zero(at)
     x = moves.pad(at, x, [(0, 0), *_pairs(paddings), (0, 0)], value)
     batch, channels = x.shape[0], x.shape[-1]
     height, width = x.shape[1] // rows, prod(x.shape[2:-1]) // columns

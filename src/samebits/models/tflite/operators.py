@@ -66,7 +66,8 @@ def _fully_connected(options: Any) -> Lower:
     sums = _BIAS_TYPES.get(getattr(options, "quantizedBiasType", 0))
 
     def lower(at: Planner, x: Operand, w: Operand, bias: Operand | None = None) -> Operand:
-        if bias is None and sums is not None and x.dtype == np.int16:  # The option picks the kernel instead.
+        # A bias's type picks the kernel for int16. Without a bias, the option does.
+        if bias is None and sums is not None and x.dtype == np.int16:
             bias = np.broadcast_to(np.zeros((), sums), w.shape[:1])
         rows = x if keeps_axes else at.reshape(x, (-1, *w.shape[1:]))
         return layers.linear(at, rows, w, bias, limits=limits)
