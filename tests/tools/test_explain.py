@@ -16,7 +16,8 @@ from samebits.analysis.probes import probes
 from samebits.analysis.roundings import RULES
 from samebits.analysis.steps import Route, does
 from samebits.analysis.subject import Subject
-from samebits.formula import cast, f64
+from samebits.dialects.registry import REGISTRY
+from samebits.formula import cast, f64, i64, rint
 from samebits.formula.graph import Graph, substitute
 from tests.support import calls, inputs
 
@@ -278,3 +279,25 @@ def check_every_pair(blank, rng, each):
 def test_exchanging_the_named_steps_exchanges_the_results(name):
     named = check_every_pair(SUBJECTS[name], np.random.default_rng(0), each=3)
     assert named
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_a_half_that_a_user_adds_before_a_shift_is_a_rounding(is_constant):
+    """43/87 is below the tie, but a multiplier of 8 bits takes it past."""
+
+    def accumulator(acc, layer):
+        multiplier, bits = i64(rint(256 / f64(layer.y.scale))), 8 + i64(layer.x.zero_point)
+        if is_constant:
+            return (i64(acc) * multiplier + 128) >> 8
+        return ((i64(1) << (bits - 1)) + i64(acc) * multiplier) >> bits
+
+    name = f"adds-a-half-{is_constant}"
+    sb.register_dialect(name, lambda x, grid: x, accumulator=accumulator)
+    x, w = (sb.Quantized(np.int8([[code]]), sb.Affine(1.0)) for code in (43, 1))
+    try:
+        report = sb.explain((x, w, None), sb.Affine(87.0), ["litert", name], "linear")
+    finally:
+        del REGISTRY[name]
+    assert [int(code) for code in report.results.values()] == [0, 1]
+    assert "0.4942528735632184 against 0.50390625" in report.partings[0].reason
+    assert "rounds down" not in report.partings[0].reason

@@ -5,7 +5,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from samebits.dialects.fixed_point import power_of_two, shift_ties_away, shift_ties_up
-from samebits.formula import Value, copysign, equal, f64, floor, i64, rint, round_away, trunc, where
+from samebits.formula import (
+    Value,
+    cast,
+    copysign,
+    equal,
+    f64,
+    floor,
+    i64,
+    rint,
+    round_away,
+    trunc,
+    where,
+)
 from samebits.formula.op import Op
 
 
@@ -45,11 +57,22 @@ class Rounding(NamedTuple):
         return f64(self.operand) * power_of_two(-i64(self.bits))
 
 
+def _is_half(added: Value, bits: Value) -> bool:
+    """As users write it before a shift: a number, or `1 << (bits - 1)`."""
+    if added.op is bits.op is Op.CONSTANT:
+        return bool(0 < bits.number < 64 and int(added.number) == 1 << (int(bits.number) - 1))
+    return added is cast(1, bits.type) << (bits - 1)
+
+
 def rounding_at(step: Value) -> Rounding | None:
     """Equal steps are one object, so a rule is known by applying it again."""
     if step.op not in (Op.RINT, Op.ROUND_AWAY, Op.FLOOR, Op.TRUNC, Op.SHR):
         return None
     last, *bits = step.args
+    if bits and last.op is Op.ADD:
+        for operand, added in (last.args, last.args[::-1]):
+            if _is_half(added, *bits):
+                return Rounding(step, "round ties up", operand, *bits)
     rules: dict[str, Callable[..., Value]] = {**(SHIFTS if bits else RULES)}
     return next(
         Rounding(step, name, operand, *bits)
