@@ -55,6 +55,7 @@ def test_accumulators_are_the_sums_of_a_convolution(padding, pads):
         ({"w": (W.codes, sb.Affine([1, 1], axis=1))}, ValueError, "per tensor or have axis=0"),
         ({"w": (W.codes, sb.Affine([1, 1], axis=0))}, ValueError, "scale of w has 2 values"),
         ({"bias": [1, 2]}, ValueError, r"bias has shape \(2,\)"),
+        ({"bias": W}, TypeError, "bias must be an array, not a Quantized"),
         ({"bias": np.ones(6)}, TypeError, "bias must hold integers"),
         ({"bias": np.full(6, 2**31)}, ValueError, "bias must fit in int32"),
         ({"dialect": "pytorch"}, TypeError, "bias must hold floats"),

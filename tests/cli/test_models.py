@@ -127,6 +127,7 @@ def test_identify_names_the_kernel_set(cli, model):
         ("run m.tflite --dialect litert --input x.npz", "those given are ['a', 'b']"),
         ("compare m.tflite --dialect litert --dialect mxnet", "it has no conv2d"),
         ("compare m.tflite --dtype int4", "--dtype does not go with a model"),
+        ("compare m.tflite x.npy", "with --input"),
         ("compare x.npy --input x.npy", "--input goes with"),
         ("identify x.npy x.npy --model m.tflite", "but the model gives (40, 5)"),
         ("identify x.npy x.npz --model m.tflite", "no tensors named ['a', 'b']"),

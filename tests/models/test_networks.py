@@ -92,6 +92,27 @@ def test_a_users_dialect_is_a_golden_model():
         del REGISTRY["npu"]
 
 
+def test_a_users_dialect_borrows_the_layers_that_it_has_no_formula_for():
+    name, lender, model = "borrower", "litert", sb.load_model(networks.tflite("gated"))
+    own, feed = REGISTRY[lender].formulas, feed_for(model, 1)
+    with pytest.raises(ValueError, match="no layers to lend"):
+        sb.register_dialect(name, own["quantize"], like="tensorflow")
+    sb.register_dialect(name, own["quantize"], accumulator=own["accumulator"], like=lender)
+    try:
+        np.testing.assert_equal(model.run(feed, name), model.run(feed, lender))
+    finally:
+        del REGISTRY[name]
+
+
+def test_an_input_may_be_a_quantized_on_its_grid():
+    model = sb.load_model(networks.tflite("gated"))
+    feed, grid = feed_for(model, 1), model.inputs["x0"].params
+    given = feed | {"x0": sb.Quantized(feed["x0"], sb.Affine(float(grid.scale), grid.zero_point))}
+    np.testing.assert_equal(model.run(given, "litert"), model.run(feed, "litert"))
+    with pytest.raises(ValueError, match="but the model takes codes on"):
+        model.run(feed | {"x0": sb.Quantized(feed["x0"], sb.Affine(7.0))}, "litert")
+
+
 def test_inputs_are_checked_and_results_are_the_callers_own():
     model = sb.load_model(networks.tflite("gated"))
     feed = feed_for(model, 1)

@@ -69,6 +69,8 @@ def test_known_nodes_are_checked_in_a_partly_float_model():
     assert ("scores", "MatMul", "it works on floats") in report.uncovered
     assert "did not run the whole model: MatMul 'scores'" in text_of(report)
     assert f"and {len(report.uncovered)} more were not checked" in text_of(report)
+    report.settings["ONNX Runtime, unoptimised"].first_node = "Add 'late'"
+    assert "may part sooner" in text_of(report)
 
 
 def test_a_group_that_is_left_in_float_is_marked(tmp_path):

@@ -94,6 +94,8 @@ def as_array(tensor: Any, name: str, *, floats: bool = False) -> Array:
             raise TypeError(f"{name} is a masked array. Pass its .filled(value) instead.")
         if "gpu" in (place := str(getattr(tensor, "device", "")).lower()) or "cuda" in place:
             raise ValueError(f"{name} is {describe(tensor)}, but the other arrays are on the CPU.")
+        if isinstance(tensor, tuple) and hasattr(tensor, "codes"):
+            raise TypeError(f"{name} must be an array, not a Quantized. Pass its .codes.")
         typed = any(hasattr(tensor, mark) for mark in ("__array__", "itemsize"))
         try:
             tensor = np.asarray(tensor)

@@ -55,7 +55,9 @@ def compare(
     files, common = files or [], ("files", "dialects", "plot_path", "overwrite", "as_json")
     if plot_path:
         check_plot_path(plot_path, overwrite=overwrite)
-    if len(files) == 1 and models.is_model(files[0]):
+    if any(map(models.is_model, files)):
+        if files[1:]:
+            raise ValueError("compare takes one model. Give its input file with --input.")
         _refuse_others(context, _A_MODEL, *common, "inputs")
         model = Path(files[0])
         show(models.compare(model, dialects, inputs, plot_path, overwrite=overwrite), as_json)

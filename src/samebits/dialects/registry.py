@@ -1,5 +1,7 @@
 """The dialects by name."""
 
+import reprlib
+
 from samebits.dialects import (
     compressed_tensors,
     executorch,
@@ -49,7 +51,7 @@ _UNLISTED = {tail.dialect.name: tail.dialect for tail in TAILS.values()}
 def find(name: str, codes: Format | None = None) -> Dialect:
     """With `codes`, it has the formulas and the kind of grid of that format."""
     if not isinstance(name, str):
-        raise TypeError(f'dialect must be a name such as "pytorch", not {name!r}.')
+        raise TypeError(f'dialect must be a name such as "pytorch", not {reprlib.repr(name)}.')
     if name in _UNLISTED:
         return _UNLISTED[name]
     if name not in REGISTRY:

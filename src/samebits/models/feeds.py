@@ -11,8 +11,9 @@ from samebits.arrays.numpy import as_array
 from samebits.formula import FLOATS
 from samebits.formula.types import Array, Shape
 from samebits.models.graph import Graph, Tensor, fits
+from samebits.params import Affine, Quantized
 
-Inputs: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+Inputs: TypeAlias = ArrayLike | Quantized | Mapping[str, ArrayLike | Quantized]
 Feed: TypeAlias = dict[str, Array]  # for one run
 GENERATED_LENGTH = 16  # of an axis that the model leaves open, other than the first
 MOST_GENERATED = 1 << 25  # elements
@@ -35,7 +36,9 @@ def named(graph: Graph, inputs: Inputs) -> Feed:
     }
 
 
-def typed(given: ArrayLike, tensor: Tensor, label: str) -> Array:
+def typed(given: ArrayLike | Quantized, tensor: Tensor, label: str) -> Array:
+    if isinstance(given, Quantized):
+        given = _codes_on(given, tensor, label)
     array, dtype = as_array(given, label), tensor.dtype
     if array.dtype == dtype:
         return array
@@ -44,9 +47,24 @@ def typed(given: ArrayLike, tensor: Tensor, label: str) -> Array:
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
     if dtype not in FLOATS and not np.array_equal(converted, array):
-        grid = f" Its codes are on {tensor.params}." if tensor.params else ""
-        raise ValueError(f"{label} has values that are not {dtype}.{grid}")
+        grid = f" Its codes are on {tensor.params}: quantize real values to that grid first."
+        raise ValueError(f"{label} has values that are not {dtype}.{grid * bool(tensor.params)}")
     return converted
+
+
+def _codes_on(given: Quantized, tensor: Tensor, label: str) -> Array:
+    """A model stores its scales as float32."""
+    own, wanted = given.params, tensor.params
+    if wanted is None:
+        raise TypeError(f"{label} is a Quantized, but the model has no grid for it. Pass an array.")
+    if not (
+        isinstance(own, Affine)
+        and own.axis == wanted.axis
+        and np.array_equal(np.float32(own.scale), np.float32(wanted.scale))
+        and np.array_equal(own.zero_point, wanted.zero_point)
+    ):
+        raise ValueError(f"{label} is on {own}, but the model takes codes on {wanted}.")
+    return as_array(given.codes, label)
 
 
 def check_shape(name: str, shape: Shape, tensor: Tensor) -> None:

@@ -105,7 +105,8 @@ def load_model(path: str | PathLike[str]) -> Model:
     """A .tflite or .onnx model, read without its runtime."""
     model = read_model(path)
     if refused := {node: node.refusal for node in model.graph.nodes if not node.lower}:
-        raise RefusalError(f"{model.path} has nodes that cannot be reproduced.", refused)
+        lead = f"{model.path} has nodes that cannot be reproduced, though `audit` checks the rest."
+        raise RefusalError(lead, refused)
     return model
 
 

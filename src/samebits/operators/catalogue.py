@@ -123,12 +123,14 @@ def register_dialect(
     quantize: Callable[[Value, AffineGrid], Value],
     *,
     description: str = "A user's dialect",
+    like: str | None = None,
     **formulas: Formula | None,
 ) -> None:
     """Add a dialect, written with `samebits.formula`.
 
     `quantize(x, grid)` takes a float32 and gives its code before saturation. Further formulas, such
-    as `dequantize`, `measure` and `add`, are keywords. The rest is derived.
+    as `dequantize`, `measure` and `add`, are keywords. The rest is derived. The dialect that `like`
+    names lends its pooling, activations and arithmetic on codes, where there is no formula.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII):
         raise ValueError(
@@ -152,7 +154,9 @@ def register_dialect(
         if formula is not None:
             own[key] = _checked(formula, AffineGrid if users[key].gives is Gives.GRID else Value)
     own["quantize"] = whole_code
-    REGISTRY[name] = dialect = Dialect(name=name, description=str(description), formulas=own)
+    lent = {} if like is None else _lent(find(like), users.keys() - {"accumulator"} - own.keys())
+    dialect = Dialect(name=name, description=str(description), formulas=lent | own)
+    REGISTRY[name] = dialect
     for key in own:
         try:
             example(users[key], dialect, Int(0, 255), F32)
@@ -163,6 +167,13 @@ def register_dialect(
                 cause = str(error).removeprefix(f"{users[key].call}: ")
                 raise TypeError(f"register_dialect: {key} cannot be traced: {cause}") from error
             raise
+
+
+def _lent(lender: Dialect, wanted: set[str]) -> dict[str, Formula]:
+    lent = {key: formula for key, formula in lender.formulas.items() if key in wanted}
+    if not lent or lender.grid is not AffineGrid:
+        raise ValueError(f"register_dialect: like={lender.name!r} has no layers to lend.")
+    return lent
 
 
 def _checked(formula: Formula, gives: type) -> Formula:

@@ -76,7 +76,8 @@ class Audit(Report):
         rows = [_row(node)[:count] for node in notable[:_SHOWN]]
         parts += [Table(header[:count], rows)] * bool(rows)
         notes = Counter(node.note for node in self.nodes if node.note)
-        parts += (f"{_nodes(count)} marked *: {note}." for note, count in notes.items())
+        mark = " marked *" * any(node.note for node in notable[:_SHOWN])
+        parts += (f"{_nodes(count)}{mark}: {note}." for note, count in notes.items())
         if self.disturbed:
             parts.append(
                 "Watching the tensors changed the outputs, so the nodes may run otherwise."
@@ -107,6 +108,8 @@ class Audit(Report):
             kinds = Counter(node.kind for node in self.uncovered if node.reason == reason)
             counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
             lines.append(f"Not covered ({reason.rstrip('.')}): {counts}.")
+        if lines and any(own.first_node for own in self.settings.values()):
+            lines.append("Not every tensor was watched, so the settings may part sooner.")
         return lines
 
     def _summary(self) -> str:

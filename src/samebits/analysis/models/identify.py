@@ -22,6 +22,7 @@ from samebits.formula.types import Array
 from samebits.models import feeds
 from samebits.models.graph import Tensor
 from samebits.models.model import Model
+from samebits.params import Affine
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,13 +85,14 @@ def identify_model(
     own, skipped = as_model(model), dict[str, str]()
     runs, seen = feeds.batches(own.graph, inputs), _named(own, observed)
     names, gaps = able("identify_model", own, None, runs[0], skipped), dict[str, Gaps]()
+    grids = {name: tensor.params for name, tensor in own.outputs.items()}
     likely = [n for n in names if n.startswith(own.graph.runtime) or not find(n).verified]
     for dialect in [*likely, *(name for name in names if name not in likely)]:
         if dialect not in likely and not all(gaps[name].differing for name in likely):
             break  # Another runtime's arithmetic could only match by chance.
         every = (results(own, feed, dialect, all_tensors=True) for feed in runs)
         ours = stacked({name: run[name] for name in run if name in seen} for run in every)
-        seen = {name: _like(seen[name], ours[name], name) for name in ours}
+        seen = {name: _like(seen[name], ours[name], name, grids.get(name)) for name in ours}
         gaps[dialect] = Gaps()
         gaps[dialect].include(ours, seen)
     names = sorted(gaps, key=lambda name: gaps[name].differing)
@@ -135,11 +137,11 @@ def _named(model: Model, observed: ArrayLike | Mapping[str, ArrayLike]) -> dict[
     }
 
 
-def _like(array: Array, ours: Array, name: str) -> Array:
+def _like(array: Array, ours: Array, name: str, grid: Affine | None) -> Array:
     """A dump may be flat, or have a flat row for each sample."""
     label = f"the observed {name!r}"
     seen, wanted = ([n for n in own.shape if n != 1] for own in (array, ours))
     is_flat = len(seen) < 2 or (len(seen) == 2 and seen[0] == len(ours))
     if array.size != ours.size or not (is_flat or seen == wanted) or not array.size:
         raise ValueError(f"{label} has shape {array.shape}, but the model gives {ours.shape}.")
-    return feeds.typed(array, Tensor(ours.dtype, None), label).reshape(ours.shape)
+    return feeds.typed(array, Tensor(ours.dtype, None, grid), label).reshape(ours.shape)
