@@ -105,6 +105,10 @@ def test_identify_names_the_kernel_set(cli, model):
         np.savetxt("device.csv", in_runtime(model, dialect)["Identity"], delimiter=",")
         report = cli("identify", "x.npy", "device.csv", "--model=m.tflite", "--json")
         assert report["matches"] == [dialect]
+    np.load("x.npy").tofile("x.bin")
+    in_runtime(model, "litert-optimized")["Identity"].tofile("device.bin")
+    report = cli("identify", "x.bin", "device.bin", "--model=m.tflite", "--json")
+    assert report["matches"] == ["litert-optimized"]
     dump = in_runtime(model, "litert", names := model.graph.computed)
     np.savez("first.npz", **{names[0]: dump[names[0]]})
     assert "would narrow that down" in words(

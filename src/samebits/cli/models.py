@@ -15,7 +15,7 @@ from samebits.analysis.report import Report
 from samebits.cli import options
 from samebits.cli.output import show
 from samebits.files.atomic import check_apart, check_file
-from samebits.files.reading import is_text, open_file, read_array, split_selector
+from samebits.files.reading import RAW, is_text, open_file, read_array, read_raw, split_selector
 from samebits.formula.types import INTEGERS, Array
 from samebits.models.graph import Tensor
 from samebits.models.model import FORMATS, Model, load_model, read_model
@@ -25,8 +25,8 @@ Input = Annotated[
     str | None,
     typer.Option(
         "--input",
-        help="The model's input, or arrays named as its inputs, in a .npy, .npz, .safetensors or "
-        ".csv file. It may hold several samples. The default is generated.",
+        help="The model's input, or arrays named as its inputs, in a .npy, .npz, .safetensors, "
+        ".csv or raw .bin file. It may hold several samples. The default is generated.",
     ),
 ]
 
@@ -38,9 +38,13 @@ def is_model(argument: str | None) -> bool:
 def _arrays(argument: str, ends: Mapping[str, Tensor]) -> Array | dict[str, Array]:
     """One array, or a file's arrays by name."""
     path, name = split_selector(argument)
+    types = [own.dtype for own in ends.values()]
+    if name is None and path.suffix.lower() in RAW:
+        if len(types) != 1:
+            raise ValueError(f"{path} has no names, but the model has {list(ends)}. Use a .npz.")
+        return read_raw(path, types[0])
     if name is None and not is_text(path):
         return {name: own.read() for name, own in open_file(path).tensors.items()}
-    types = [own.dtype for own in ends.values()]
     return read_array(argument, sb.Int.of(types[0]) if types and types[0] in INTEGERS else None)
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from samebits.files.folder import check_link, open_folder
@@ -12,8 +13,10 @@ from samebits.files.stored import Stored, TensorFile
 from samebits.files.stored import about as about
 from samebits.files.text_file import read_text
 from samebits.formats import Int
+from samebits.formula.types import Type
 
 _TEXT = (".csv", ".tsv", ".txt")
+RAW = (".bin", ".raw")
 
 
 def is_text(path: Path) -> bool:
@@ -76,3 +79,11 @@ def read_array(argument: str, codes: Int | None = None) -> NDArray[Any]:
                 f"{name!r} is {tensors[name].type_name}, which cannot be read as numbers."
             )
         return tensors[name].read()
+
+
+def read_raw(path: Path, type: Type) -> NDArray[Any]:
+    """A device's dump: a tensor's little-endian bytes, with no header."""
+    size = path.stat().st_size
+    if not path.is_file() or size % type.itemsize:
+        raise ValueError(f"{path}: it must be a file of whole {type} values, not {size:,} bytes.")
+    return np.fromfile(path, type)

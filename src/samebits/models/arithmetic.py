@@ -18,7 +18,7 @@ from samebits.models.plan import Planner, spec_of
 from samebits.models.views import Operand, View, cut, number
 from samebits.operators.binding import bind
 from samebits.operators.operator import Operator
-from samebits.operators.quantizing import DEQUANTIZE, QUANTIZE, Floats
+from samebits.operators.quantizing import QUANTIZE, Floats
 from samebits.operators.request import Request
 from samebits.params import Dynamic
 
@@ -105,10 +105,6 @@ def measure_and_quantize(at: Planner, x: Operand) -> list[Operand]:
     codes, scale, zero = at.apply_all(QUANTIZE, x, grids=[Bound(Dynamic("uint8")._form, ())])
     as_byte = at.apply(plain.CONVERT, zero, attributes=plain.Conversion("uint8"), grids=())
     return [codes, convert(at, scale, to=F32), as_byte]
-
-
-def as_reals(at: Planner, codes: Operand, grid: Bound) -> Operand:
-    return at.apply(DEQUANTIZE, codes, attributes=Floats(), grids=[grid])
 
 
 def convert(at: Planner, x: Operand, *, to: Type) -> Operand:
