@@ -395,3 +395,12 @@ def test_a_module_that_is_off_ignores_its_scale_in_a_graph(dialect):
     module.disable_fake_quant()
     module.scale.zero_()
     assert torch.equal(torch.export.export(module, (x,)).module()(x), x)
+
+
+def test_a_dialect_without_integers_is_refused_before_anything_changes():
+    model = torch.nn.Sequential(torch.ao.quantization.FakeQuantize())
+    with pytest.raises(ValueError, match="'ocp' has no integers"):
+        swap(model, "ocp")
+    assert type(model[0]) is torch.ao.quantization.FakeQuantize
+    with pytest.raises(ValueError, match="'ocp' has no integers"):
+        FakeQuantize(dialect="ocp")

@@ -45,7 +45,8 @@ class FakeQuantize(Observed, quantization.FakeQuantize, metaclass=_CountsSwapped
         factory_kwargs: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(new_observer(params, observer, averaging_constant))  # type: ignore[no-untyped-call]
-        self._set_up(find(dialect).name, observer == FUSED, symmetric_middle(params.dtype))
+        dialect = find(dialect, params.dtype).name
+        self._set_up(dialect, observer == FUSED, symmetric_middle(params.dtype))
         self.to((factory_kwargs or {}).get("device"))
 
 
@@ -78,7 +79,8 @@ class LearnableFakeQuantize(Learned, _LearnableFakeQuantize, metaclass=_CountsSw
             channel_len=channels or -1,
             use_grad_scaling=use_grad_scaling,
         )
-        self._set_up(find(dialect).name, observer == FUSED, symmetric_middle(params.dtype))
+        dialect = find(dialect, params.dtype).name
+        self._set_up(dialect, observer == FUSED, symmetric_middle(params.dtype))
         self.to((factory_kwargs or {}).get("device"))
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 
 from samebits.dialects.registry import find
+from samebits.formats import Int
 from samebits.torch.modules import FakeQuantize, LearnableFakeQuantize
 from samebits.torch.qat import MIXINS, OWN_DIALECT, Configured
 from samebits.torch.quantizers import Learned, Observed, Quantizer
@@ -46,6 +47,8 @@ def swap(model: M, dialect: str | None = None) -> M:
         for name, module in found.items()
         if (obstacle := _obstacle(module, dialect))
     ]
+    if dialect is not None and not all(map(_mixin_of, found.values())):
+        find(dialect, Int.of("int8"))  # which raises if it has no integers
     if obstacles:
         raise ValueError(f"swap: cannot reproduce these fake-quantizers: {'; '.join(obstacles)}.")
     for module in found.values():
