@@ -5,6 +5,7 @@ Each returns arrays of its input's library, on the input's device, laid out like
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from operator import index
 from typing import Any, NoReturn
 
@@ -31,6 +32,7 @@ from samebits.params import Affine, Dynamic, Params, Quantized, Range, measured_
 _new = tuple.__new__
 _FIXED, _LEARNABLE = Training(), Training(learnable=True)
 _FLOATS = {name: Floats(name) for name in ("float16", "bfloat16", "float32", "float64")}
+_UNTYPED = frozenset((int, list, tuple))
 Clamp = tuple[int, int] | None
 
 
@@ -255,7 +257,16 @@ def parts(q: Quantized, name: str) -> Quantized:
             is_weighted = q[1]._values  # which dequantizing has no use for
             return _new(Quantized, (q[0], Dynamic(q[1].dtype, q[1].axis))) if is_weighted else q
         raise TypeError(f"{name}.params must be an Affine or a Range, not {type(q[1]).__name__}.")
-    return q
+    return _typed(*q) if type(q[0]) in _UNTYPED else q
+
+
+def _typed(codes: Any, params: Affine | Range) -> Quantized:
+    """Python's integers take the type of their grid's codes, where NumPy would choose int64."""
+    with suppress(ValueError, TypeError, OverflowError):  # The call says what is wrong with them.
+        array, storage = np.asarray(codes), params.dtype.storage
+        if array.dtype.kind == "i" and isinstance(params.dtype, Int):
+            codes = narrow if ((narrow := array.astype(storage)) == array).all() else array
+    return Quantized(codes, params)
 
 
 def _factor(name: str, params: Params, grad_factor: float) -> tuple[float]:

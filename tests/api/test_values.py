@@ -101,3 +101,13 @@ def test_dialects_describe_themselves():
     assert all(info[name].verified for name in calls.DIALECTS)
     assert "add" in info["executorch"].operators
     assert "quantize" in info["tensorflow"].derived
+
+
+def test_python_integers_take_the_type_of_their_codes():
+    grid = sb.Affine(0.5)
+    a, b = sb.Quantized([2, -6], grid), sb.Quantized(4, grid)
+    assert sb.multiply(a, b, grid, "litert").codes.tolist() == [4, -12]
+    assert sb.requantize(a, sb.Affine(1.0), "litert").codes.tolist() == [1, -3]
+    assert sb.dequantize(sb.Quantized([300], grid), "litert").tolist() == [150]
+    with pytest.raises(TypeError, match="not int64"):
+        sb.subtract(a, sb.Quantized(np.int64([4]), grid), grid, "litert")

@@ -39,8 +39,12 @@ NEAR_ZERO = 1e-6  # the converter widens a range that is narrower
 
 
 def check_width(operator: str, bits: int, *types: Type) -> None:
-    if any(8 * type.itemsize > bits or type == U32 for type in types):
-        raise TypeError(f"LiteRT's {operator} takes codes that fit in int{bits} or uint16.")
+    for type in types:
+        if 8 * type.itemsize > bits or type == U32:
+            raise TypeError(
+                f"LiteRT's {operator} takes codes whose type fits in int{bits} or uint16, "
+                f"not {type}."
+            )
 
 
 def quantize(x: Value, grid: AffineGrid) -> Value:
