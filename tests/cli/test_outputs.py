@@ -255,3 +255,11 @@ def test_under_nohup_a_hangup_is_ignored():
     Path("ready").touch()
     assert (process.communicate()[1], process.returncode) == ("", 0)
     assert "w_scale" in load_file("out.safetensors")
+
+
+def test_an_output_of_any_name_reads_back_or_is_refused(cli):
+    cli("quantize", "in.safetensors", "small", "-d", "pytorch")
+    cli("dequantize", "small", "back.safetensors")
+    for name in ("out.pt", "out.onnx", "out.txt"):
+        assert ".safetensors" in cli.error("quantize", "in.safetensors", name, "-d", "pytorch")
+        assert ".safetensors" in cli.error("dequantize", "small", name)

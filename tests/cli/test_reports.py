@@ -194,3 +194,42 @@ def test_a_plugin_adds_a_dialect(run_python, tmp_path):
 )
 def test_bad_arguments(arguments, message, cli):
     assert message in cli.error(*arguments.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "size"),
+    [
+        ("x.npy --scale 2/255 --zero-point 128 --dtype uint8", 256),
+        ("x.npy --scale 2/255 --input-dtype float64 --op fake-quantize", 256),
+        ("--op multiply --input-scale 0.02 --input-scale 0.05 --scale 0.04", 65536),
+    ],
+)
+def test_compare_on_a_given_grid(arguments, size, cli):
+    np.save("x.npy", np.float32(np.arange(256) / 255))
+    arguments = ("compare", *arguments.split(), "-d", "pytorch", "-d", "litert")
+    report = cli(*arguments, "--json")
+    example = report["groups"][1]["examples"][0]
+    (command,) = re.findall(r"^samebits (explain .*)", cli(*arguments), re.M)
+    results = cli(*shlex.split(command), "--json")["results"]
+    assert list(results.values()) == [example["baseline"], example["result"]]
+    assert report["elements"] == size
+
+
+def test_a_tensor_is_picked_from_a_folder_or_a_quantized_file(cli):
+    Path("m").mkdir()
+    ones = np.ones((2, 3), np.float32)
+    save_file({f"layer{i}.bias": ones for i in range(30)}, "m/a.safetensors")
+    save_file({"fc.weight": ones, "layer0.bias": ones}, "m/b.safetensors")
+    cli("quantize", "m/b.safetensors", "q.safetensors", "-d", "litert")
+    for source in ("m:fc.weight", "q.safetensors:fc.weight"):
+        assert cli("compare", source, "-d", "litert", "--json")["elements"] == 6
+    assert "result = 7" in cli("explain", "m:fc.weight", *GRID, "-d", "litert", "--at", "0,0")
+    assert "It has 32, such as ['fc.weight'" in cli.error("compare", "m:fc")
+    assert "several of its files hold" in cli.error("compare", "m:layer0.bias")
+
+
+def test_identify_speaks_of_channels_only_where_there_are_some():
+    x = np.zeros((2, 2), np.float32)
+    for grid in (sb.Affine(0.1), sb.Affine([0.1, 0.2], axis=0)):
+        report = str(sb.identify(x, np.int8(x), grid))
+        assert ("per channel" in report) == (grid.axis is not None)

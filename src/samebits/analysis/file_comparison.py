@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from samebits.analysis.compare import Comparison
+from samebits.analysis.grids import Grid
 from samebits.analysis.subject import MEASURED_BY, Subject, comparable, dialect_names, operator_of
 from samebits.arrays.buffers import release_memory
 from samebits.checkpoint.convert import restored_tensors
-from samebits.files.reading import read_array, split_selector
+from samebits.files.reading import chosen_tensor, is_text, read_array, split_selector
 from samebits.files.stored import about
 from samebits.formats import Float
-from samebits.formula.types import bfloat16
+from samebits.formula.types import Array, Type, bfloat16
 from samebits.operators.operator import REALS
 from samebits.params import Affine, Dynamic
 
@@ -49,17 +50,26 @@ def compare_sample(dynamic: Dynamic, dialects: Sequence[str] | None, op: str) ->
 
 def compare_file(
     argument: str,
-    dynamic: Dynamic,
+    grid: Grid | Dynamic,
     dialects: Sequence[str] | None,
     op: str,
     progress: Callable[[int, int], None],
+    real: Type | None = None,
 ) -> Comparison:
-    """The tensors that `quantize` would code or, if there are none, every float tensor."""
+    """The tensors that `quantize` would code or, if there are none, every float tensor.
+
+    With `real`, they are converted to that type first.
+    """
     comparison, (path, chosen) = _empty(dialects, op), split_selector(argument)
     readers: list[tuple[str, int, Callable[[], Any]]]
-    if chosen is not None:
+    if chosen is not None and is_text(path):
         array = read_array(argument)
         readers = [(chosen, array.nbytes, lambda: array)]
+    elif chosen is not None:
+        tensors = restored_tensors(path)
+        with about(path):
+            tensor = chosen_tensor(tensors, chosen)
+        readers = [(chosen, tensor.nbytes, tensor.read)]
     else:
         floats = [(n, own) for n, own in restored_tensors(path) if own.is_float and own.nbytes]
         weights = [(name, own) for name, own in floats if own.is_weight]
@@ -69,13 +79,19 @@ def compare_file(
     done, total = 0, sum(size for _, size, _ in readers)
     for name, size, read in readers:
         with about(f"{path}: tensor {name!r}"):
-            comparison.include(Subject.of("compare", read(), dynamic, op), name)
+            comparison.include(Subject.of("compare", _converted(read(), real), grid, op), name)
         release_memory()
         progress(done := done + size, total)
-    comparison.preface = (
-        f"Each tensor has one {dynamic.dtype} grid for all dialects, measured as {MEASURED_BY} "
-        "does."
-    )
     if comparison.scales:
-        comparison.preface = _OWN_SCALES.format(dynamic.dtype)
+        comparison.preface = _OWN_SCALES.format(grid.dtype)
+    elif isinstance(grid, Dynamic):
+        comparison.preface = (
+            f"Each tensor has one {grid.dtype} grid for all dialects, measured as {MEASURED_BY} "
+            "does."
+        )
     return comparison
+
+
+@np.errstate(over="ignore")
+def _converted(array: Array, real: Type | None) -> Array:
+    return array if real is None else array.astype(real, copy=False)

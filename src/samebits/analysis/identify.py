@@ -38,6 +38,7 @@ class Identification(Report):
     skipped: dict[str, str]
     change: Fix | None = None  # if none matches
     probes: tuple[Probe, ...] = ()  # if several do
+    probes_one_group: bool = False  # whether they are for the first of several grids
 
     @property
     def matches(self) -> list[str]:
@@ -99,7 +100,7 @@ class Identification(Report):
             rows.append((single if at is None else whole, outcomes))
         return [
             "These inputs would tell them apart"
-            + " (per channel, in the first)" * (not (self.probes[0].at or self.probes[0].peaks))
+            + " (per channel, in the first)" * self.probes_one_group
             + ":",
             Table(("input", "outputs"), rows),
         ]
@@ -154,7 +155,9 @@ def _identified(subject: Subject, observed: Any, given: object) -> Identificatio
     size = expected.size + (scales.size if scales else 0)
     report = Identification(subject.op.name, size, differing, skipped)
     if len(report.matches) > 1:
-        return replace(report, probes=_probes(subject, report.matches))
+        is_grouped = any(grid.axis is not None for grid in subject.grids)
+        one = is_grouped and not (subject.measures or subject.op.binder)
+        return replace(report, probes=_probes(subject, report.matches), probes_one_group=one)
     if not report.matches:
         nearest = [names[0] for _, names in distances]
         if not subject.measures:

@@ -83,7 +83,7 @@ class Subject:
                 tensors.append(absent if given is None else as_numpy(given, f"{call}: {own}"))
             elif isinstance(given, tuple) and len(given) == 2:
                 grids.append(on_host(call, given[1]))
-                label = own if op.weights else "codes"
+                label = own if count > 1 else "codes"
                 tensors.append(codes_of(given[0], grids[-1].dtype, f"{call}: {label}"))
             else:
                 raise misfit

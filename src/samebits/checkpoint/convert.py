@@ -34,6 +34,8 @@ SCHEMES: dict[str, Callable[[Order], Conversion]] = {
     **dict.fromkeys(COMPRESSED_SCHEMES, to_compressed_tensors),
     **dict.fromkeys(GGUF_SCHEMES, _to_gguf),
 }
+# A safetensors file under such a name would be taken for something else.
+_OTHER_FORMATS = (".npz", ".csv", ".tsv", ".txt", ".gguf", ".onnx", ".tflite", ".pt", ".pth")
 # What `from_pretrained` looks for beside a configuration.
 _LOADED_NAME = re.compile(r"(adapter_|diffusion_pytorch_)?model(-\d+-of-\d+)?\.safetensors")
 
@@ -160,7 +162,7 @@ def _to_floats(source: Path, target: Path) -> Conversion:
         from samebits.checkpoint.gguf_reader import from_gguf
 
         return from_gguf(source, target)
-    if target.suffix.lower() in (".npz", ".csv", ".gguf"):
+    if target.suffix.lower() in _OTHER_FORMATS:
         raise ValueError(f"{target}: the output must be a .safetensors or .npy file.")
     file = open_file(source)
     if VERSION_KEY not in file.metadata and settings_of(source.parent):
@@ -177,7 +179,7 @@ def _is_gguf(path: Path) -> bool:
 
 
 def _check_quantized_name(target: Path) -> None:
-    if target.suffix.lower() in (".npy", ".npz", ".csv", ".gguf"):
+    if target.suffix.lower() in (".npy", *_OTHER_FORMATS):
         raise ValueError(f"{target}: a quantized checkpoint is a .safetensors file.")
     if _LOADED_NAME.fullmatch(target.name) and any(target.parent.glob("*config.json")):
         raise ValueError(

@@ -74,19 +74,24 @@ class Call:
             named[name.replace("-", "_")] = text
         return {name: literal(text) for name, text in named.items() if text is not None}
 
+    @property
+    def has_grid(self) -> bool:
+        """Whether any of the result's parameters is given."""
+        return (self.scale, self.zero_point, self.low, self.high) != (None, "0", None, None)
+
     def grid(self, axis: int | None = None, block_size: Any = None, symmetric: bool = False) -> Any:
         """The result's. Without one, a layer with weights gives its accumulators.
 
         Without one, float codes are measured, and so are integers that are grouped or symmetric.
         """
         given = (self.scale, self.zero_point, self.low, self.high)
-        if self.operator.weights and given == (None, "0", None, None):
+        if self.operator.weights and not self.has_grid:
             return None
         axis = axis if self.axis is None or self._has_own_axis else self.axis
         of_tensor = {n: text for n in ("tensor_scale", "tensor_divisor") if (text := vars(self)[n])}
         is_grouped = self.axis is not None and takes_floats(self.operator)
         measurable = is_grouped or symmetric or isinstance(format_of(self.dtype), Float)
-        if given == (None, "0", None, None) and measurable:
+        if not self.has_grid and measurable:
             if of_tensor:
                 raise ValueError("A tensor's scale or divisor goes with --scale.")
             return Dynamic(self.dtype, axis, block_size, symmetric)
@@ -130,7 +135,8 @@ class Call:
         optional = sum(holds.absent is not None for holds in op.tensors.values())
         if not len(forms) - optional <= len(texts) <= len(forms):
             names = listed(list(op.tensors))
-            raise ValueError(f"{op.name} takes {names}, but {len(texts)} were given.")
+            count = f"{len(texts)} {'was' if len(texts) == 1 else 'were'}"
+            raise ValueError(f"{op.name} takes {names}, but {count} given.")
         operands: list[Any] = [None] * len(forms)
         for index, (text, form, name) in enumerate(zip(texts, forms, op.tensors, strict=False)):
             is_file = are_files or options.is_file(text)
@@ -147,6 +153,17 @@ class Call:
             else:
                 converted = self.input_dtypes or not is_file
                 operands[index] = options.as_floats(array, form) if converted else array
+        return operands if len(operands) > 1 else operands[0]
+
+    def every_code(self, result: Grid | None) -> Any:
+        """The operands of an elementwise operator, with each code against each."""
+        grids = [form for form in self.forms(result) if isinstance(form, Grid)]
+        ranges = [own.dtype for own in grids if isinstance(own.dtype, Int) and own.axis is None]
+        bits = sum(own.bits for own in ranges)
+        if self.operator.binder or len(ranges) < len(self.operator.tensors) or bits > 16:
+            raise ValueError(f"give a file for {listed(list(self.operator.tensors))}.")
+        codes = np.meshgrid(*(np.arange(r.min, r.max + 1, dtype=r.storage) for r in ranges))
+        operands = list(map(Quantized, codes, grids))
         return operands if len(operands) > 1 else operands[0]
 
     @property

@@ -58,7 +58,7 @@ def quantize(
     target: Out,
     scheme: Scheme = None,
     dialect: Annotated[
-        str | None, typer.Option(help="Instead of --scheme: our own format.")
+        str | None, typer.Option("--dialect", "-d", help="Instead of --scheme: our own format.")
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="With --dialect. The default is int8.")] = None,
     axis: options.Axis = None,
@@ -76,6 +76,8 @@ def quantize(
         raise typer.BadParameter("give --scheme, or --dialect for our own format.")
     if scheme is not None and (symmetric or {dialect, dtype, axis} != {None}):
         raise typer.BadParameter("--scheme implies --dialect, --dtype, --axis and --symmetric.")
+    if scheme is None and block_size is not None and axis is None:
+        raise ValueError("--block-size needs the --axis that the blocks run along.")
     params = Dynamic(dtype or "int8", axis, block_size, symmetric) if scheme is None else None
     with progress_bar("Quantizing") as progress:
         summary = quantize_checkpoint(

@@ -31,7 +31,7 @@ def _one_or_two(text: str) -> int | tuple[int, ...]:
     return tuple(map(int, text.split(","))) if "," in text else int(text)
 
 
-Dialect = Annotated[str, Option(help="A name from `samebits dialects`.")]
+Dialect = Annotated[str, Option("--dialect", "-d", help="A name from `samebits dialects`.")]
 Dialects = Annotated[
     list[str] | None,
     Option("--dialect", "-d", help="Give it once for each dialect. The default is all."),
@@ -114,7 +114,8 @@ def as_floats(values: Any, type: Type) -> NDArray[Any]:
 
 
 def is_file(text: str) -> bool:
-    return split_selector(text)[0].suffix.lower() in OPENERS
+    path, name = split_selector(text)
+    return name is not None or path.suffix.lower() in OPENERS
 
 
 def _parameter(text: str, name: str, like: Int | Type) -> Any:

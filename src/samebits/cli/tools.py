@@ -13,6 +13,7 @@ from samebits.analysis.assembly import assembly
 from samebits.analysis.catalogue import Catalogue
 from samebits.analysis.compare import Comparison
 from samebits.analysis.file_comparison import ON_FLOATS, compare_file, compare_sample
+from samebits.analysis.grids import Grid
 from samebits.analysis.plot import check_plot_path, plot
 from samebits.analysis.report import printable
 from samebits.analysis.scales import Peaks
@@ -21,11 +22,12 @@ from samebits.cli.call import Call, literal, with_call
 from samebits.cli.output import progress_bar, show
 from samebits.files.atomic import check_apart
 from samebits.files.reading import read_array
-from samebits.formula.types import I64, INTEGERS
+from samebits.formula.types import I64, INTEGERS, float_type
 from samebits.operators.catalogue import public_operators
 from samebits.operators.operator import Gives
 
 _ARRAYS = "A .npy, .npz, .safetensors or .csv file. FILE:NAME picks an array or a column."
+_OF_GRID = ("scale", "zero_point", "low", "high", "tensor_scale", "tensor_divisor", "scale_dtype")
 _A_MODEL = "a model, which has its own grids"
 
 
@@ -65,14 +67,20 @@ def compare(
     if inputs:
         raise ValueError("--input goes with a .tflite or .onnx model.")
     if call.operator in ON_FLOATS:
-        grouping = ("axis", "block_size", "symmetric")
-        _refuse_others(context, "floats, whose grid is measured", *common, "op", "dtype", *grouping)
-        dynamic = sb.Dynamic(call.dtype, call.axis, block_size, symmetric)
-        comparison = _compare_floats(files, dynamic, dialects, call.op)
+        usual = (*common, "op", "dtype", "axis", "block_size", "symmetric")
+        if not files:
+            _refuse_others(context, "floats from the sample, so give a file", *usual)
+        if call.has_grid:
+            _refuse_others(context, "floats", *usual, "input_dtypes", *_OF_GRID)
+            grid = call.grid(None, block_size, symmetric)
+        else:
+            _refuse_others(context, "floats whose grid is measured", *usual, "input_dtypes")
+            grid = sb.Dynamic(call.dtype, call.axis, block_size, symmetric)
+        comparison = _compare_floats(files, grid, dialects, call)
     else:
         _refuse_others(context, "codes, whose grids are given", *common, *vars(Call()))
         grid = call.grid()
-        operands = call.operands(files, grid)
+        operands = call.operands(files, grid) if files else call.every_code(grid)
         comparison = sb.compare(operands, grid, dialects or None, call.op, **call.options)
     if plot_path:
         plot(comparison, plot_path, overwrite=overwrite)
@@ -84,6 +92,8 @@ def compare(
         example, names = comparison.differences[name].examples[0], (comparison.baseline, name)
         if call.operator in ON_FLOATS:
             arguments = options.explain_arguments(comparison.op, example)
+        elif not files:
+            arguments = [*map(str, example.inputs), *_repeated(context)]
         else:
             arguments = [
                 *files,
@@ -96,16 +106,18 @@ def compare(
 
 
 def _compare_floats(
-    files: list[str], dynamic: sb.Dynamic, dialects: list[str] | None, op: str
+    files: list[str], grid: Grid | sb.Dynamic, dialects: list[str] | None, call: Call
 ) -> Comparison:
     if files[1:]:
         raise ValueError(
             f"compare sets dialects against each other on one file, but {len(files)} were given."
         )
     if not files:
-        return compare_sample(dynamic, dialects, op)
+        assert isinstance(grid, sb.Dynamic)
+        return compare_sample(grid, dialects, call.op)
+    real = float_type(call.input_dtypes[0]) if call.input_dtypes else None
     with progress_bar("Comparing") as progress:
-        return compare_file(files[0], dynamic, dialects, op, progress)
+        return compare_file(files[0], grid, dialects, call.op, progress, real)
 
 
 @with_call

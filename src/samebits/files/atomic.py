@@ -18,8 +18,13 @@ def check_apart(output: Path, *inputs: Path) -> None:
     place = _real(output)
     for source in inputs:
         same = output.exists() and source.exists() and output.samefile(source)
-        if same or place.is_relative_to(own := _real(source)) or own.is_relative_to(place):
+        if same or _real(source).is_relative_to(place):
             raise ValueError(f"{output} would overwrite the input {source}. Name another output.")
+        if place.is_relative_to(_real(source)):
+            raise ValueError(
+                f"{output} is inside {source}, where it could overwrite the input. Name an output "
+                "outside it."
+            )
 
 
 def mode_of(path: Path) -> int:

@@ -1,5 +1,7 @@
 """Opens whatever holds tensors: a file of any supported kind, or a folder of shards."""
 
+from collections.abc import Collection
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ from numpy.typing import NDArray
 
 from samebits.files.folder import check_link, open_folder
 from samebits.files.numpy_file import open_npy, open_npz
-from samebits.files.safetensors_file import open_safetensors
+from samebits.files.safetensors_file import is_safetensors, open_safetensors
 from samebits.files.stored import Stored, TensorFile
 from samebits.files.stored import about as about
 from samebits.files.text_file import read_text
@@ -17,6 +19,7 @@ from samebits.formula.types import Type
 
 _TEXT = (".csv", ".tsv", ".txt")
 RAW = (".bin", ".raw")
+_FEW = 8  # names in a message
 
 
 def is_text(path: Path) -> bool:
@@ -39,6 +42,8 @@ def open_file(path: Path) -> TensorFile:
     check_link(path)
     path.stat()
     with about(path):
+        if path.suffix.lower() not in OPENERS and path.is_file() and is_safetensors(path):
+            return open_safetensors(path)  # An output may have been given any name.
         if path.suffix.lower() not in OPENERS or not path.is_file():
             pickled = " A pickled checkpoint is never loaded." * (
                 path.suffix in (".pt", ".pth", ".bin", ".pkl", ".ckpt")
@@ -55,9 +60,9 @@ def open_all(path: Path) -> list[TensorFile]:
 
 
 def split_selector(argument: str) -> tuple[Path, str | None]:
-    """FILE, or FILE:NAME for one of its tensors or columns."""
+    """FILE, or FILE:NAME for one of its tensors or columns. A folder serves as FILE too."""
     for colon in (index for index, character in enumerate(argument) if character == ":"):
-        if not Path(argument).exists() and Path(argument[:colon]).is_file():
+        if not Path(argument).exists() and colon and Path(argument[:colon]).exists():
             return Path(argument[:colon]), argument[colon + 1 :]
     return Path(argument), None
 
@@ -68,17 +73,26 @@ def read_array(argument: str, codes: Int | None = None) -> NDArray[Any]:
     if is_text(path):
         with about(path):
             return read_text(path, name, codes)
-    tensors = open_file(path).tensors
+    tensors = [pair for file in open_all(path) for pair in file.tensors.items()]
     with about(path):
-        if name is None and len(tensors) == 1:
-            (name,) = tensors
-        if name not in tensors:
-            raise ValueError(f"name one of its arrays as FILE:NAME. It has {list(tensors)[:20]}.")
-        if tensors[name].type is None:
-            raise ValueError(
-                f"{name!r} is {tensors[name].type_name}, which cannot be read as numbers."
-            )
-        return tensors[name].read()
+        return chosen_tensor(tensors, name).read()
+
+
+def chosen_tensor(tensors: Collection[tuple[str, Stored]], name: str | None) -> Stored:
+    """The one of that name or, with no name, the only one."""
+    found = [pair for pair in tensors if name in (pair[0], None)]
+    if name is not None and len(found) > 1:
+        raise ValueError(f"several of its files hold {name!r}. Name one of those files.")
+    if len(found) != 1:
+        names = [own for own, _ in tensors]
+        shown = (name and get_close_matches(name[:200], names, _FEW, 0)) or names[:_FEW]
+        which = f"{len(names):,}, such as {shown}" if len(names) > _FEW else shown
+        lack = "" if name is None else f"it has no array {name!r}, so "
+        raise ValueError(f"{lack}name one of its arrays as FILE:NAME. It has {which}.")
+    ((name, tensor),) = found
+    if tensor.type is None:
+        raise ValueError(f"{name!r} is {tensor.type_name}, which cannot be read as numbers.")
+    return tensor
 
 
 def read_raw(path: Path, type: Type) -> NDArray[Any]:

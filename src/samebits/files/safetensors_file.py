@@ -59,6 +59,12 @@ def is_shape(lengths: object) -> bool:
     )
 
 
+def is_safetensors(path: Path) -> bool:
+    """Whether it starts as one does: with its header's length, and then JSON."""
+    with path.open("rb") as file:
+        return int.from_bytes(file.read(8), "little") <= MOST_BYTES and file.read(1) == b"{"
+
+
 def open_safetensors(path: Path) -> TensorFile:
     try:
         return _open(path)
