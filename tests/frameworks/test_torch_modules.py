@@ -125,6 +125,8 @@ def test_what_cannot_be_reproduced_is_named_and_nothing_changes():
     with pytest.raises(ValueError, match=r"own \(Own\).*histogram.*HistogramObserver"):
         swap(model)
     assert type(model["fine"]) is ao.FakeQuantize
+    with pytest.raises(ValueError, match=r"quantizers: 0 \(Own\)[^;]*, like 2 more\.$"):
+        swap(nn.Sequential(Own(), Own(), Own()))
     with pytest.raises(ValueError, match="no fake-quantizers"):
         swap(network())
 

@@ -42,10 +42,14 @@ def swap(model: M, dialect: str | None = None) -> M:
     found: dict[str, Any] = {name: m for name, m in model.named_modules() if _is_fake_quantizer(m)}
     if not found:
         raise ValueError("swap: model has no fake-quantizers. Prepare it for training first.")
+    alike: dict[str, list[str]] = {}  # a language model has hundreds with one obstacle
+    for name, module in found.items():
+        if obstacle := _obstacle(module, dialect):
+            reason = f"({type(module).__name__}) {obstacle}"
+            alike.setdefault(reason, []).append(name or "the model")
     obstacles = [
-        f"{name or 'the model'} ({type(module).__name__}) {obstacle}"
-        for name, module in found.items()
-        if (obstacle := _obstacle(module, dialect))
+        f"{first} {reason}" + f", like {len(others)} more" * bool(others)
+        for reason, (first, *others) in alike.items()
     ]
     if dialect is not None and not all(map(_mixin_of, found.values())):
         find(dialect, Int.of("int8"))  # which raises if it has no integers
