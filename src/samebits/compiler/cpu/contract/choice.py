@@ -25,7 +25,7 @@ class Method(NamedTuple):
     shape: Shape
     is_winograd: bool
     steps: float  # for each tile
-    loose_steps: float
+    loose_steps: float  # for each vector
     blocks: int
 
     @property
@@ -87,13 +87,13 @@ def methods(layer: Layer, dot: Dot, isa: Isa) -> Iterator[Method]:
         return
     pairs, weights, limit = doubtful_pairs(layer, dot)
     sample = are_loose(pairs, weights[:64], limit)
+    starts = range(0, len(sample), dot.lanes)
+    loose = sum(sample[at : at + dot.lanes].any(0).sum() for at in starts) / len(starts)
     steps = len(slots(layer, dot))
     for pixels, vectors in _TILES[registers(isa)]:
         shape = Shape(dot, pixels, vectors)
         spare = registers(isa) - (pixels + 1) * vectors - dot.saturates
         if spare >= 2:
-            starts = range(0, len(sample), shape.width)
-            loose = sum(sample[at : at + shape.width].any(0).sum() for at in starts) / len(starts)
             method = Method(shape, False, steps, loose, len(block_starts(layer, shape)[0]))
             yield method
             if _suits_winograd(layer, dot) and pixels > 1:

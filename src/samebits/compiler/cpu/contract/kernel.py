@@ -54,6 +54,7 @@ class Direct(NamedTuple):
     is_partial: bool  # a block has fewer channels than lanes
     has_loose: bool  # some pairs of products are taken apart from the rest
     loose_saturate: bool
+    loose_are_words: bool  # whose halves are staged side by side, so one load serves
     has_classes: bool  # of pixels, each with its own start
 
     def ir(self, name: str, isa: Isa) -> str:
@@ -140,7 +141,7 @@ class Writer:
     def multiply(self, tile: Tile, sources: Sequence[Reg], weights: Reg, step: Reg) -> None:
         """Adds a few items of each pixel times those of each channel."""
         dot = self.shape.dot
-        vectors = self._weights(dot, weights, step)
+        vectors = self._weights(dot, weights, step, self.shape.vectors)
         if self.shape.pixels > 1:
             # The weights that come next are fetched a little at each step.
             self.code.call("void", "llvm.prefetch.p0", self.ahead.get(), "i32 0", "i32 2", "i32 1")
@@ -150,19 +151,25 @@ class Writer:
             for total, w in zip(totals, vectors, strict=True):
                 total.set(dot(total.get(), x, w))
 
-    def _weights(self, dot: Dot, weights: Reg, step: Reg) -> list[Reg]:
-        vector, count = llvm_type(dot.w, dot.lanes * dot.depth), self.shape.vectors
+    def _weights(self, dot: Dot, weights: Reg, step: Reg, count: int) -> list[Reg]:
+        vector = llvm_type(dot.w, dot.lanes * dot.depth)
         first = weights.at(step, f"[{count} x {vector}]")
         return [dot.weights(first.at(index, vector)) for index in range(count)]
 
     def _add_loose(self, tile: Tile, sources: Sequence[Reg]) -> None:
-        offsets, weights = (self.layer.pointer(f"loose_{own}") for own in ("offsets", "weights"))
-        with self.code.range(self.block["first_loose"], self.block["end_loose"]) as step:
-            places = [offsets.at(step, "[2 x i64]").word(index) for index in (0, 1)]
-            vectors = self._weights(self.words, weights, step)
-            for totals, source in zip(tile, sources, strict=True):
-                x = self._pair(*map(source.at, places))
-                for total, w in zip(totals, vectors, strict=True):
+        """Each vector has steps of its own, as a pair is seldom loose in two channels."""
+        offsets, weights, bounds = (
+            self.layer.pointer(f"loose_{own}") for own in ("offsets", "weights", "bounds")
+        )
+        bounds = bounds.at(self.block["vector"], "i64")
+        for index, totals in enumerate(zip(*tile, strict=True)):
+            with self.code.range(bounds.word(index), bounds.word(index + 1)) as step:
+                places = [offsets.at(step, "[2 x i64]").word(own) for own in (0, 1)]
+                if self.spec.loose_are_words:
+                    places[1] = places[0] + 2
+                (w,) = self._weights(self.words, weights, step, 1)
+                for total, source in zip(totals, sources, strict=True):
+                    x = self._pair(*map(source.at, places))
                     total.set(self.words(total.get(), x, w, saturate=self.spec.loose_saturate))
 
     def _pair(self, first: Reg, second: Reg) -> Reg:

@@ -20,7 +20,7 @@ from samebits.formula.types import I16, I32, I64, Array
 class Steps(NamedTuple):
     offsets: Array  # from a window's corner, in bytes: one for each step, or two
     weights: Array  # [step, lane, item]
-    bounds: Array  # of each block's steps
+    bounds: Array  # of each block's steps, or each vector's if they are loose
 
 
 class Packed(NamedTuple):
@@ -72,11 +72,12 @@ def pack(layer: Layer, shape: Shape, lanes: Array, staged_width: int, is_winogra
     is_loose = np.pad(are_loose(pairs, weights, limit), ((0, 1), (0, 0)))
     channel, pair = is_loose.nonzero()
     main[channel[:, None], pairs[pair]] -= weights[channel[:, None], pairs[pair]]
-    kept = np.asarray(is_loose[lanes].any(1))
-    block, pair = kept.nonzero()
-    own = weights[lanes[block][:, :, None], pairs[pair][:, None]].astype(I16)
+    vectors = lanes.reshape(-1, dot.lanes)
+    kept = np.asarray(is_loose[vectors].any(1))
+    vector, pair = kept.nonzero()
+    own = weights[vectors[vector][:, :, None], pairs[pair][:, None]].astype(I16)
     loose = Steps(
-        offsets[pairs[pair]], own * is_loose[lanes[block], pair[:, None], None], _bounds(kept)
+        offsets[pairs[pair]], own * is_loose[vectors[vector], pair[:, None], None], _bounds(kept)
     )
 
     start = layer.start

@@ -85,8 +85,7 @@ def _tiled(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int
         "column": np.arange(len(starts)) * columns.shape[1],
         "first": main.bounds[:-1],
         "end": main.bounds[1:],
-        "first_loose": loose.bounds[:-1],
-        "end_loose": loose.bounds[1:],
+        "vector": np.arange(len(starts)) * shape.vectors,
     }
     direct = Direct(
         shape,
@@ -95,6 +94,7 @@ def _tiled(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int
         is_partial=count < shape.width,
         has_loose=bool(len(loose.weights)),
         loose_saturate=problem.pairing is not None,
+        loose_are_words=bool((np.diff(loose.offsets) == 2).all()),
         has_classes=bool(classes.size),
     )
     tasks, pixels = _tasks(layer, choice), _pixels(layer, choice, width, depth * dot.x.itemsize)
@@ -116,6 +116,7 @@ def _tiled(layer: Layer, x: Place | Array, result: Place, isa: Isa, threads: int
         "weights": main.weights,
         "loose_offsets": loose.offsets,
         "loose_weights": loose.weights,
+        "loose_bounds": loose.bounds,
         "ahead": max(
             main.weights.nbytes // len(starts) // (winograd.POINTS if is_winograd else 1), 4096
         ),

@@ -13,7 +13,8 @@ from samebits.formula.types import I64, Array
 LAYER = (
     *STAGE[:4],
     *("tasks", "blocks", "pixels", "pixel_count", "classes"),
-    *("columns", "offsets", "weights", "loose_offsets", "loose_weights", "ahead", "pace"),
+    *("columns", "offsets", "weights", "ahead", "pace"),
+    *("loose_offsets", "loose_weights", "loose_bounds"),
     *("stage", "height", "width", "channels", "size", "filler"),
     *("staged_height", "staged_width", "staged_channels"),
     *("transformed", "products", "depth_steps", "result_line", "result_channels"),  # for Winograd
@@ -21,7 +22,7 @@ LAYER = (
 # A rectangle of an image, and a range of blocks. All rectangles have one size, so some overlap.
 TASK = ("image", "row", "column", "result", "pixel", "first_block", "end_block")
 # The channels that one tile spans. The last of a group may overlap the one before it.
-BLOCK = ("source", "channel", "count", "column", "first", "end", "first_loose", "end_loose")
+BLOCK = ("source", "channel", "count", "column", "first", "end", "vector")
 PIXEL = ("staged", "result", "number")  # from the corner of a task's rectangle
 DEPTHWISE = (
     *STAGE[:4],
