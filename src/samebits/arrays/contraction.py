@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy import ndarray
 
 from samebits.arrays.buffers import allocator
 from samebits.arrays.cache import PACKED, keep_packed, prepared
@@ -15,7 +16,6 @@ from samebits.compiler.cpu.contract.plan import contraction_work, is_ready
 from samebits.compiler.cpu.jit import jit
 from samebits.compiler.cpu.program import Loaded
 from samebits.compiler.cpu.records import OUT_OF_MEMORY
-from samebits.compiler.cpu.threads import get_num_threads
 from samebits.compiler.problem import Spec
 from samebits.formula.types import Array
 from samebits.libraries import framework_of
@@ -44,16 +44,23 @@ class LayerCall:
         return None if failed else result
 
 
+class _Unhashed(list[object]):
+    """A part of a key that is only compared, as hashing a bias takes longer than a small layer."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return 0
+
+
 class Layers:
     """The calls of one request on operands of given layouts, whatever their values."""
 
     def __init__(self, request: Request, specs: tuple[Spec, ...], borrowed_threads: int) -> None:
-        self.request, self.borrowed = request, borrowed_threads
+        self.request, self.borrowed, self.pool = request, borrowed_threads, jit().pool
 
     def __call__(self, x: Array, w: Array, *rest: Any) -> list[Array]:
-        weights, threads = w.ravel("K"), self.borrowed or get_num_threads()
-        values = [own.tobytes() if type(own) is np.ndarray else own for own in rest]
-        key = (self, threads, weights[:16].tobytes(), *values)
+        weights, threads = w.ravel("K"), self.borrowed or self.pool.threads
+        values = _Unhashed([own.tobytes() if type(own) is ndarray else own for own in rest])
+        key = (self, threads, weights[:16].tobytes(), values)
         call = PACKED.get(key)
         if call is None or (result := call.run(x, weights, self.borrowed)) is None:
             call = keep_packed(key, LayerCall(self.request, (x, w, *rest), threads))
