@@ -165,12 +165,13 @@ def _cycles(
     latency = 4 if dot.accumulates else 1.5
     step = max(work, (shape.pixels + shape.vectors + 1) * 0.6, latency) + 0.2
     results = vectors * method.patch**2
-    tile = method.steps * step + results * (3 + 1.5 * method.loose_steps) + 20
+    loose = results * (1.5 if dot.x == I16 else 2) + shape.vectors * method.patch
+    tile = method.steps * step + method.loose_steps * loose + 3 * results + 20
     staging = _staged_bytes(layer, shape, height, width) / 24 + 30 * layer.rows.span(height) + 100
     if method.is_winograd:
         tile += 4 * results + winograd.POINTS * (vectors + 10)
         staging += patches * layer.window[2] / dot.lanes * 40
-    weights = method.steps * shape.width * dot.depth * dot.w.itemsize
+    weights = shape.width * (method.steps * dot.depth * dot.w.itemsize + 6 * method.loose_steps)
     all_weights = weights * method.blocks
     fetching = weights / (
         64 if all_weights < SECOND_CACHE // 2 else 24 if all_weights < 3 << 20 else 6
