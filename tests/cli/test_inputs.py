@@ -180,3 +180,15 @@ def test_the_error_is_measured_without_reading_the_file_again(cli):
     before = bytes_read()
     cli(*QUANTIZE, "--axis", 0, "--overwrite")
     assert 1 <= (bytes_read() - before) / (8 << 20) < 1.1
+
+
+def test_an_archives_directory_is_read_once_for_all_its_arrays(cli, monkeypatch):
+    np.savez("many.npz", *np.ones((20, 2, 4), np.float32))
+    opened, real = [], zipfile.ZipFile
+    monkeypatch.setattr(zipfile, "ZipFile", lambda path: opened.append(path) or real(path))
+    assert "Quantized 20 tensors" in cli("quantize", "many.npz", "out.safetensors", "-d", "pytorch")
+    assert len(opened) == 1
+
+
+def test_a_mistake_in_the_options_is_one_line():
+    assert failure(command("dialects", "--jsn")).startswith("Error: No such option")

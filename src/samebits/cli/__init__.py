@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
-from samebits.cli.output import reporting_errors
+from samebits.cli.output import reporting_errors, show_error
 
 # Each command's module. Loading them all takes longer than many a command.
 _COMMANDS = {
@@ -26,6 +26,8 @@ _COMMANDS = {
     "dialects": "tools",
     "inspect": "tools",
 }
+# Click's UsageError, which Typer does not export, and has from Click or from its own copy of it.
+_UsageError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 
 
 def _show_version(wanted: bool) -> None:
@@ -93,4 +95,10 @@ def main() -> None:
     _clean_up_on_signals()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.freeze()  # What is loaded stays, so no collection need look through it.
-    _application(_COMMANDS.keys() & sys.argv[1:2] or _COMMANDS)()
+    app = _application(_COMMANDS.keys() & sys.argv[1:2] or _COMMANDS)
+    # Only with no arguments is Typer left to report the error, as it then shows the help.
+    try:
+        sys.exit(app(standalone_mode=not sys.argv[1:]))
+    except _UsageError as error:
+        show_error(error.format_message())
+        sys.exit(error.exit_code)

@@ -19,6 +19,10 @@ def show_json(content: object) -> None:
     typer.echo(json.dumps(content, indent=2))
 
 
+def show_error(message: str) -> None:
+    typer.echo(f"Error: {printable(message)}", err=True)
+
+
 def show(report: Report, as_json: bool) -> None:
     if as_json:
         show_json(report.to_dict())
@@ -62,7 +66,7 @@ def reporting_errors(command: Callable[P, None]) -> Callable[P, None]:
             )
         except (TypeError, ValueError) as error:
             message = str(error)
-        typer.echo(f"Error: {printable(message)}", err=True)
+        show_error(message)
         raise typer.Exit(status)
 
     return run

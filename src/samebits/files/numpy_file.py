@@ -26,8 +26,10 @@ def open_npy(path: Path) -> TensorFile:
 
 
 def open_npz(path: Path) -> TensorFile:
-    with _archive(path) as archive:
-        members = archive.infolist()
+    with _refusing_damage():
+        # Opening reads the whole directory, so the members share this. It closes when they go.
+        archive = zipfile.ZipFile(path)
+    members = archive.infolist()
     expanded = sum(m.file_size for m in members if m.compress_type != zipfile.ZIP_STORED)
     if expanded > MOST_EXPANDED_BYTES:
         raise ValueError(
@@ -36,7 +38,7 @@ def open_npz(path: Path) -> TensorFile:
     if sum(m.file_size for m in members) - expanded > path.stat().st_size:
         raise ValueError("it is damaged: its directory claims more than the file holds.")
     tensors = {
-        m.filename.removesuffix(".npy"): _stored(partial(_member, path, m), m.file_size)
+        m.filename.removesuffix(".npy"): _stored(partial(_member, archive, m), m.file_size)
         for m in members
     }
     if len(tensors) != len(members):
@@ -56,17 +58,16 @@ def writing_npy(file: BinaryIO, entry: Entry) -> Iterator[Write]:
 
 
 @contextmanager
-def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+def _refusing_damage() -> Iterator[None]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
+        yield
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(f"it is damaged, truncated or not an .npz archive ({error}).") from None
 
 
 @contextmanager
-def _member(path: Path, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
-    with _archive(path) as archive, archive.open(member) as file:
+def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+    with _refusing_damage(), archive.open(member) as file:
         yield file
 
 
