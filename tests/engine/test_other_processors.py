@@ -4,10 +4,14 @@ import platform
 
 import pytest
 
+from samebits.compiler.cpu.isa import host
+
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 processor")
 @pytest.mark.parametrize("level", ["avx2", "sse4", "sse2"])
 def test_with_fewer_instructions(level, run_python):
+    if level.upper() == host().name:
+        pytest.skip("all the other tests run this code")
     output = run_python(
         "import tests.engine.portable_checks as checks; checks.main()", SAMEBITS_MAX_ISA=level
     )
