@@ -11,7 +11,7 @@ from samebits.analysis.arrays import as_numpy, codes_of, differs
 from samebits.analysis.fixes import Fix, fix, fix_with_scales
 from samebits.analysis.grids import Grid, one_group
 from samebits.analysis.probes import probes, separating
-from samebits.analysis.report import Report, Table, listed, number, plain, skips
+from samebits.analysis.report import Ranking, Table, listed, number, plain, skips
 from samebits.analysis.scale_probes import measured_probes
 from samebits.analysis.scales import Peaks, Scales
 from samebits.analysis.subject import Subject, dialect_names
@@ -31,7 +31,7 @@ class Probe(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Identification(Report):
+class Identification(Ranking):
     op: str
     size: int
     differing: dict[str, int]  # nearest first
@@ -39,15 +39,6 @@ class Identification(Report):
     change: Fix | None = None  # if none matches
     probes: tuple[Probe, ...] = ()  # if several do
     probes_one_group: bool = False  # whether they are for the first of several grids
-
-    @property
-    def matches(self) -> list[str]:
-        return [name for name, count in self.differing.items() if not count]
-
-    @property
-    def nearest(self) -> list[str]:
-        least = min(self.differing.values())
-        return [name for name, count in self.differing.items() if count == least]
 
     def parts(self) -> list[str | Table]:
         matches, scope = self.matches, f"all {self.size:,} observed outputs"

@@ -118,3 +118,18 @@ def skips(reasons: Mapping[str, str]) -> Iterator[str]:
 
 def listed(names: Sequence[str], last: str = "and") -> str:
     return f" {last} ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+class Ranking(Report):
+    """A report on how many observed values each dialect fails to give."""
+
+    differing: dict[str, int]
+
+    @property
+    def matches(self) -> list[str]:
+        return [name for name, count in self.differing.items() if not count]
+
+    @property
+    def nearest(self) -> list[str]:
+        least = min(self.differing.values())
+        return [name for name, count in self.differing.items() if count == least]

@@ -16,7 +16,7 @@ from samebits.analysis.models.running import (
     skips_in_short,
     stacked,
 )
-from samebits.analysis.report import Report, Table, listed, plain
+from samebits.analysis.report import Ranking, Table, listed, plain
 from samebits.dialects.registry import find
 from samebits.formula.types import Array
 from samebits.models import feeds
@@ -26,22 +26,13 @@ from samebits.params import Affine
 
 
 @dataclass(frozen=True, repr=False)
-class ModelIdentification(Report):
+class ModelIdentification(Ranking):
     size: int
     differing: dict[str, int]  # nearest first
     first_differing: dict[str, str]  # the first observed tensor that a dialect does not give
     separating: str | None  # a tensor on which some of the matches differ
     skipped: dict[str, str]
     caveat: str
-
-    @property
-    def matches(self) -> list[str]:
-        return [name for name, count in self.differing.items() if not count]
-
-    @property
-    def nearest(self) -> list[str]:
-        least = min(self.differing.values())
-        return [name for name, count in self.differing.items() if count == least]
 
     def parts(self) -> list[str | Table]:
         matches, scope = self.matches, f"all {self.size:,} observed values"
