@@ -150,12 +150,11 @@ def every_float():
     return (first + np.uint32(start) for start in range(0, 2**32, CHUNK))
 
 
-# These quantize as another dialect does, and differ only in how they measure or in their layers.
-ALIKE = ("pytorch-fused", "pytorch-qnnpack", "pytorch-onednn", "onnxruntime-avx2", "tflite-micro")
+# pytorch-fused quantizes as pytorch does, and differs only in how it measures.
 LIVE = [
     name
-    for name in calls.DIALECTS
-    if name not in ALIKE and any(how == "live" for _, how in sb.dialects()[name].verified)
+    for name in calls.QUANTIZING
+    if name != "pytorch-fused" and any(how == "live" for _, how in sb.dialects()[name].verified)
 ]
 
 if __name__ == "__main__":
