@@ -9,7 +9,7 @@ from samebits.arrays import numpy as numpy_adapter
 from samebits.formats import Float, Format
 from samebits.formats.floating import ELEMENTS
 from samebits.formula import F32, FLOATS
-from samebits.formula.types import SMALL_FLOATS, U8, Array, Type, named_type, type_name
+from samebits.formula.types import SMALL_FLOATS, U8, Array, Shape, Type, named_type, type_name
 from samebits.libraries import framework_of
 
 
@@ -68,3 +68,8 @@ def differs(a: Array, b: Array) -> NDArray[np.bool_]:
         with np.errstate(invalid="ignore"):
             unequal &= ~(np.isnan(a) & np.isnan(b))
     return unequal
+
+
+def place_of(index: int | np.intp, shape: Shape) -> Shape:
+    """From an index into the flattened array."""
+    return tuple(map(int, np.unravel_index(index, shape)))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.analysis.arrays import differs
+from samebits.analysis.arrays import differs, place_of
 from samebits.analysis.grids import Grid, parameters
 from samebits.analysis.moving import ends, moves
 from samebits.analysis.report import Report, Table, by_runtime, number, plain, skips
@@ -219,7 +219,7 @@ def _share(count: int, whole: int) -> str:
 def _example(
     subject: Subject, tensor: str | None, index: int, baseline: Array, result: Array
 ) -> Example:
-    at = tuple(map(int, np.unravel_index(index, result.shape)))
+    at = place_of(index, result.shape)
     if subject.op.binder:
         sources = subject.grids[: len(subject.op.coded)]
         return Example(tensor, at, (), baseline[at], result[at], subject.grid, sources)

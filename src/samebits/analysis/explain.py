@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from samebits.analysis.arrays import differs
+from samebits.analysis.arrays import differs, place_of
 from samebits.analysis.causes import Cause, causes
 from samebits.analysis.contrast import Pair
 from samebits.analysis.grids import Grid, one_group
@@ -174,7 +174,7 @@ def _place(given: Sequence[int] | None, results: list[Array]) -> Shape:
         raise ValueError(f"explain: the result has shape {shape}, so there is nothing to explain.")
     if given is None:
         differing = np.any([differs(first, result) for result in results], axis=0)
-        return tuple(map(int, np.unravel_index(differing.argmax(), shape)))
+        return place_of(differing.argmax(), shape)
     items = given if isinstance(given, tuple | list) else (given,)
     at = [index_argument(item, "explain: at") for item in items]
     if len(at) != len(shape) or not all(-n <= i < n for i, n in zip(at, shape, strict=True)):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from samebits.analysis.aiming import aimed
-from samebits.analysis.arrays import as_numpy, codes_of, differs
+from samebits.analysis.arrays import as_numpy, codes_of, differs, place_of
 from samebits.analysis.fixes import Fix, fix, fix_with_scales
 from samebits.analysis.grids import Grid, one_group
 from samebits.analysis.probes import probes, separating
@@ -197,7 +197,7 @@ def _probes(subject: Subject, dialects: list[str]) -> tuple[Probe, ...]:
 def _scale_probes(subject: Subject, dialects: list[str]) -> Iterator[Probe]:
     (x,) = subject.tensors
     for index, results in separating(subject, dialects).items():
-        at = tuple(map(int, np.unravel_index(index, x.shape)))
+        at = place_of(index, x.shape)
         yield Probe((x[at],), results, peaks=Peaks.of(subject, at))
 
 
@@ -205,7 +205,7 @@ def _layer_probes(subject: Subject, dialects: list[str]) -> Iterator[Probe]:
     """Beside weights, one sample of x is enough."""
     shape = subject.problem(dialects[0]).shape
     for index, results in separating(subject, dialects).items():
-        at, inputs = tuple(map(int, np.unravel_index(index, shape))), subject.tensors
+        at, inputs = place_of(index, shape), subject.tensors
         if subject.op.weights:
             at, inputs = (0, *at[1:]), (inputs[0][at[0] : at[0] + 1],)
         yield Probe(inputs, results, at)

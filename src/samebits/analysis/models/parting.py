@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from samebits.analysis.arrays import differs
+from samebits.analysis.arrays import differs, place_of
 from samebits.analysis.explain import reason
 from samebits.analysis.models.gaps import Gap
 from samebits.analysis.report import number
@@ -50,7 +50,7 @@ def parting(
         own for own in node.writes if own in theirs and Gap.of(mine[own], theirs[own]).differing
     )
     wrong = differs(mine[name], theirs[name])
-    at = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+    at = place_of(wrong.argmax(), wrong.shape)
     results = dict(zip(dialects, (mine[name][at], theirs[name][at]), strict=True))
     why = _MOVES_THAT_PART.get(node.kind) or _reason(
         *(_steps(graph, node, mine, dialect) for dialect in dialects)
@@ -74,7 +74,7 @@ def _reason(mine: list[Step], theirs: list[Step]) -> str:
             break
         if not (wrong := differs(_result(a), _result(b))).any():
             continue
-        at = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+        at = place_of(wrong.argmax(), wrong.shape)
         first, other = _dialect_at(a, at, mine), _dialect_at(b, at, theirs)
         # The two may have the codes in other types, or another clamp.
         for step in (b, a):
