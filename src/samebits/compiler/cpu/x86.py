@@ -3,17 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, reduce
 
-import numpy as np
-
 from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.ir import Function, Reg
 from samebits.compiler.lowering import Lowering, joined, llvm_type, shuffle
 from samebits.formula import where
 from samebits.formula.op import Op
-from samebits.formula.types import F32, I16, I32, U8, U16, Type
+from samebits.formula.types import F32, I8, I16, I32, U8, U16, Type
 from samebits.formula.value import Value, constant, node
-
-I8: Type = np.dtype(np.int8)
 
 
 def _packed(wide: Value, type: Type) -> Value:

@@ -2,14 +2,10 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from samebits.compiler.cpu.isa import Isa
 from samebits.compiler.ir import Reg
 from samebits.compiler.lowering import llvm_type, shuffle
-from samebits.formula.types import I16, I32, U8, Type
-
-I8: Type = np.dtype(np.int8)
+from samebits.formula.types import I8, I16, I32, U8, Type
 
 
 class Dot(NamedTuple):
